@@ -1,0 +1,1 @@
+"""Bayesian pattern recognition as pure JAX functions."""

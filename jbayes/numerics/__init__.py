@@ -1,0 +1,1 @@
+"""The lowest layer: pytrees, checks, log-space arithmetic and blocked sums."""

@@ -1,0 +1,58 @@
+"""Conversions and products that every layer uses."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+#: Anything that stands for an array: JAX or NumPy arrays, numbers and nested lists.
+ArrayLike = Any
+
+#: Products at full precision. A GPU would otherwise round their inputs to ten bits.
+matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is under a JAX transformation, where its value cannot be read."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def float_type(*trees: Any) -> np.dtype:
+    """The widest float type among the leaves, at least float32; JAX's default if there is none."""
+    types = {leaf.dtype for leaf in jax.tree.leaves(trees) if hasattr(leaf, "dtype")}
+    floats = [dtype for dtype in types if jnp.issubdtype(dtype, jnp.floating)]
+    wide = not floats or any(dtype.itemsize == 8 for dtype in floats)
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def as_float(value: ArrayLike) -> Array:
+    """A JAX array of floats. Host values are converted on the host, which compiles nothing."""
+    if is_traced(value) or isinstance(value, jax.Array):
+        value = jnp.asarray(value)
+        return value.astype(float_type(value))
+    value = np.asarray(value)
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(value.astype(float_type(value)))
+
+
+def cast_floats(tree: Any, dtype: np.dtype) -> Any:
+    """Give every float leaf one type."""
+
+    def cast(leaf: Array) -> Array:
+        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(cast, tree)
+
+
+def num_rows(tree: Any) -> int:
+    """The length of the leaves' first axis."""
+    return jax.tree.leaves(tree)[0].shape[0]
+
+
+def select(condition: Array, chosen: Any, other: Any) -> Any:
+    """`jnp.where` on each leaf of two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)

@@ -1,0 +1,76 @@
+"""Work through rows a block at a time, so that working memory does not grow with their number.
+
+A block has its row axis *last*, which turns every reduction over components or columns into
+arithmetic on whole vectors.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbayes.numerics.arrays import num_rows
+
+
+def rows_last(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), tree)
+
+
+def rows_first(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), tree)
+
+
+def _block(rows: Any, start: Array, size: int) -> Any:
+    return rows_last(jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), rows))
+
+
+def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
+    """Add up `function(block, fresh)` over blocks of `rows`, with compensated sums.
+
+    The last block overlaps the one before it, which saves padding a copy of the data. `fresh`
+    marks the rows that no earlier block held, and `function` must count only those.
+    """
+    n = num_rows(rows)
+    if n <= size:
+        return function(rows_last(rows), jnp.ones(n, bool))
+
+    def term(start: Array) -> Any:
+        moved = jnp.minimum(start, n - size)
+        return function(_block(rows, moved, size), moved + jnp.arange(size) >= start)
+
+    def add(carry: tuple[Any, Any], start: Array) -> tuple[tuple[Any, Any], None]:
+        total, lost = carry
+        owed = jax.tree.map(jnp.add, term(start), lost)
+        grown = jax.tree.map(jnp.add, total, owed)
+        return (grown, jax.tree.map(_rounding, total, owed, grown)), None
+
+    starts = jnp.arange(0, n, size)
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, starts[0]))
+    return lax.scan(jax.checkpoint(add, prevent_cse=False), (zero, zero), starts)[0][0]
+
+
+def _rounding(total: Array, term: Array, grown: Array) -> Array:
+    return lax.stop_gradient(jnp.where(jnp.isfinite(grown), term - (grown - total), 0))
+
+
+def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    """Join `function(block)`, whose leaves have their row axis last, into arrays of rows."""
+    n = num_rows(rows)
+    if n <= size:
+        return rows_first(function(rows_last(rows)))
+
+    def part(start: Array) -> Any:
+        return rows_first(function(_block(rows, start, size)))
+
+    def write(whole: Any, start: Array) -> tuple[Any, None]:
+        def put(into: Array, values: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(into, values, start, 0)
+
+        return jax.tree.map(put, whole, jax.checkpoint(part, prevent_cse=False)(start)), None
+
+    starts = jnp.minimum(jnp.arange(0, n, size), n - size)
+    shape = jax.eval_shape(part, starts[0])
+    empty = jax.tree.map(lambda leaf: jnp.zeros((n, *leaf.shape[1:]), leaf.dtype), shape)
+    return lax.scan(write, empty, starts)[0]

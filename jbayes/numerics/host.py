@@ -1,0 +1,80 @@
+"""Data on the host, before anything is compiled."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
+
+_INSPECTED_ROWS = 256
+
+
+def as_data(x: ArrayLike, name: str = "x") -> Any:
+    """Observations as an array. Host data become NumPy floats, if the float type can hold them."""
+    if isinstance(x, jax.Array):
+        return x
+    if isinstance(x, list | tuple) and x and is_traced(x[0]):
+        return jax.numpy.asarray(x)
+    values = _numbers(x, name)
+    dtype = float_type(values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        narrow = values.astype(dtype, copy=False)
+        if values.ndim and values.size and not np.can_cast(values.dtype, dtype):
+            stride = -(-len(values) // _INSPECTED_ROWS)
+            _refuse_lost_spread(values[::stride], narrow[::stride], name)
+    return narrow
+
+
+def _numbers(x: Any, name: str) -> np.ndarray:
+    """Real numbers, with NaN for masked cells, None and the missing values of data frames."""
+    if isinstance(x, np.ma.MaskedArray):
+        return x.astype(float).filled(np.nan)
+    if str(getattr(x, "dtype", "")).lower().startswith(("categor", "enum")):
+        raise ValueError(f"{name} is categorical: turn it into codes with jb.encode")
+    try:
+        values = np.asarray(x)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} has rows of different lengths: pack sequences with jb.sequences"
+        ) from error
+    if values.dtype.kind in "biuf":
+        return values
+    if values.dtype.kind not in "OUST":
+        raise ValueError(f"{name} holds {values.dtype}: convert it to real numbers")
+    cells = np.asarray(x, dtype=object)
+    numbers = np.full(cells.shape, np.nan)
+    for position, cell in np.ndenumerate(cells):
+        if is_missing(cell):
+            continue
+        if isinstance(cell, str | bytes) or not hasattr(cell, "__float__"):
+            raise ValueError(
+                f"{name}{list(position)} is {cell!r}, not a number: "
+                "convert the column, or turn text into codes with jb.encode"
+            )
+        numbers[position] = cell
+    return numbers
+
+
+def is_missing(cell: Any) -> bool:
+    """Whether one cell of a table is None, NaN or pandas' NA, which does not equal itself."""
+    same = cell == cell
+    return cell is None or not (isinstance(same, bool | np.bool_) and same)
+
+
+def _refuse_lost_spread(wide: np.ndarray, narrow: np.ndarray, name: str) -> None:
+    """Refuse a column in which rounding merges much of what the values tell apart."""
+    wide = np.sort(wide.reshape(len(wide), -1).astype(float), axis=0)
+    narrow = np.sort(narrow.reshape(len(narrow), -1), axis=0)
+    # Differences at float64's own rounding level are noise, not spread.
+    differ = np.diff(wide, axis=0) > 1e-13 * np.abs(wide[1:])
+    merged = differ & (narrow[1:] == narrow[:-1]) & (narrow[1:] != 0) & np.isfinite(narrow[1:])
+    for column in np.flatnonzero(merged.any(axis=0)):
+        _, absorbed = np.unique(narrow[1:, column][merged[:, column]], return_counts=True)
+        distinct = differ[:, column].sum()
+        if absorbed.max() > min(distinct / 2, max(distinct / 5, 10)):
+            place = f"column {column} of {name}" if wide.shape[1] > 1 else name
+            raise ValueError(
+                f"{place} varies too little around {np.nanmedian(wide[:, column]):.6g} for "
+                "float32: centre it, or enable x64 with jax.config.update('jax_enable_x64', True)"
+            )
