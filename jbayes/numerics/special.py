@@ -1,0 +1,92 @@
+"""Log-gamma arithmetic that stays right in float32.
+
+At a million, `gammaln` is about 1e7 and its last bit is worth 1, so differences of it mean
+nothing. Here the large terms cancel on paper, and only what is left is computed. The split into
+a deviance and a Stirling error is Loader's.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.numerics.arrays import ArrayLike, float_type
+
+LOG_2PI = math.log(2 * math.pi)
+
+#: B(2k) / (2k (2k - 1)), the coefficients of Stirling's series in 1 / z^2.
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+
+
+def as_floats(*values: ArrayLike) -> list[Array]:
+    """The values as arrays of one float type."""
+    arrays = [jnp.asarray(value) for value in values]
+    dtype = float_type(jnp.zeros((), jnp.result_type(*arrays)))
+    return [array.astype(dtype) for array in arrays]
+
+
+def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    total = coefficients[-1] * x
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]
+
+
+def stirling_remainder(z: Array) -> Array:
+    """gammaln(z + 1) - (z log z - z + log(2 pi z) / 2), for z > 0. It tends to 1 / (12 z)."""
+    shift, terms = (10, 7) if z.dtype.itemsize == 8 else (4, 4)
+    # The series needs a large argument, so a small one climbs by gamma(z + 1) = z gamma(z).
+    small = z < shift
+    low = jnp.where(small, z, 1)
+    high = low + shift
+    steps = math.prod(low + step for step in range(1, shift))
+    climb = (low + 0.5) * jnp.log(high / low) - shift + jnp.log(high ** (shift - 1) / steps)
+    inverse = 1 / jnp.where(small, high, z)
+    return inverse * _polynomial(_STIRLING[:terms], inverse * inverse) + jnp.where(small, climb, 0)
+
+
+def stirling_error(n: ArrayLike) -> Array:
+    """gammaln(n + 1) - (n log n - n), for n >= 0. Its value and derivative at 0 are 0."""
+    (n,) = as_floats(n)
+    safe = jnp.where(n == 0, 1, n)
+    return jnp.where(n == 0, 0, (jnp.log(safe) + LOG_2PI) / 2 + stirling_remainder(safe))
+
+
+def log_rising(a: ArrayLike, n: ArrayLike) -> Array:
+    """gammaln(a + n) - gammaln(a), the log of a (a + 1) ... (a + n - 1), for a, n >= 0."""
+    a, n = as_floats(a, n)
+    safe = jnp.where(a == 0, 1, a)
+    top = safe + n
+    leading = (safe - 0.5) * jnp.log1p(n / safe) + n * (jnp.log(top) - 1)
+    value = leading + (stirling_remainder(top) - stirling_remainder(safe))
+    return jnp.where(a == 0, jnp.where(n == 0, 0, -jnp.inf), value)
+
+
+def deviance(x: ArrayLike, mean: ArrayLike, gap: Array | None = None) -> Array:
+    """x log(x / mean) + mean - x, for x, mean >= 0, so that Poisson(x; mean) has the logarithm
+    -deviance(x, mean) - stirling_error(x).
+
+    It is `mean` at x = 0, and otherwise infinite at mean = 0; derivatives are finite at both.
+    Pass `gap` where x - mean is known better than the subtraction would give it.
+    """
+    x, mean = as_floats(x, mean)
+    gap = x - mean if gap is None else gap
+    edge = (x == 0) | (mean == 0)
+    top, bottom = jnp.where(edge, 1, x), jnp.where(edge, 1, mean)
+    v = gap / (top + bottom)
+    near = jnp.abs(v) < 0.25
+    v = jnp.where(near, v, 0)
+    # log(x / mean) = 2 (v + v^3 / 3 + v^5 / 5 + ...), whose first term absorbs the cancellation.
+    odd = [2 / (2 * k + 3) for k in range(12 if x.dtype.itemsize == 8 else 5)]
+    series = v * (gap + top * v * v * _polynomial(odd, v * v))
+    inside = jnp.where(near, series, top * log_ratio(top, bottom) - gap)
+    return jnp.where(x == 0, mean, jnp.where(mean == 0, x + jnp.inf, inside))
+
+
+def log_ratio(top: Array, bottom: Array) -> Array:
+    """log(top / bottom) for positive numbers, even where the quotient is out of range."""
+    limit = 2.0 ** (jnp.finfo(top.dtype).maxexp // 2)
+    apart = (top > limit * bottom) | (bottom > limit * top)
+    over, under = jnp.where(apart, 1, top), jnp.where(apart, 1, bottom)
+    return jnp.where(apart, jnp.log(top) - jnp.log(bottom), jnp.log(over / under))
