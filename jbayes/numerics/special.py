@@ -8,8 +8,10 @@ a deviance and a Stirling error is Loader's.
 import math
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import gammaln
 
 from jbayes.numerics.arrays import ArrayLike, float_type
 
@@ -33,24 +35,33 @@ def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return total + coefficients[0]
 
 
-def stirling_remainder(z: Array) -> Array:
-    """gammaln(z + 1) - (z log z - z + log(2 pi z) / 2), for z > 0. It tends to 1 / (12 z)."""
+def _stirling(z: Array, half: float) -> tuple[Array, Array]:
+    """Stirling's series needs a large argument w, so a small z climbs by gamma(z + 1) = z gamma(z).
+
+    Returns w and gammaln(z + 1) - (z log z - z + log(2 pi w) / 2) + half * log(w / z).
+    """
     shift, terms = (10, 7) if z.dtype.itemsize == 8 else (4, 4)
-    # The series needs a large argument, so a small one climbs by gamma(z + 1) = z gamma(z).
     small = z < shift
     low = jnp.where(small, z, 1)
     high = low + shift
     steps = math.prod(low + step for step in range(1, shift))
-    climb = (low + 0.5) * jnp.log(high / low) - shift + jnp.log(high ** (shift - 1) / steps)
-    inverse = 1 / jnp.where(small, high, z)
-    return inverse * _polynomial(_STIRLING[:terms], inverse * inverse) + jnp.where(small, climb, 0)
+    climb = (low + half) * jnp.log(high / low) - shift + jnp.log(high ** (shift - 1) / steps)
+    w = jnp.where(small, high, z)
+    inverse = 1 / w
+    return w, inverse * _polynomial(_STIRLING[:terms], inverse**2) + jnp.where(small, climb, 0)
+
+
+def stirling_remainder(z: Array) -> Array:
+    """gammaln(z + 1) - (z log z - z + log(2 pi z) / 2), for z > 0. It tends to 1 / (12 z)."""
+    return _stirling(z, 0.5)[1]
 
 
 def stirling_error(n: ArrayLike) -> Array:
     """gammaln(n + 1) - (n log n - n), for n >= 0. Its value and derivative at 0 are 0."""
     (n,) = as_floats(n)
-    safe = jnp.where(n == 0, 1, n)
-    return jnp.where(n == 0, 0, (jnp.log(safe) + LOG_2PI) / 2 + stirling_remainder(safe))
+    zero = jnp.abs(n) < 1e-18
+    w, remainder = _stirling(jnp.where(zero, 1, n), 0)
+    return jnp.where(zero, 0, (jnp.log(w) + LOG_2PI) / 2 + remainder)
 
 
 def log_rising(a: ArrayLike, n: ArrayLike) -> Array:
@@ -84,9 +95,26 @@ def deviance(x: ArrayLike, mean: ArrayLike, gap: Array | None = None) -> Array:
     return jnp.where(x == 0, mean, jnp.where(mean == 0, x + jnp.inf, inside))
 
 
+@jax.custom_jvp
 def log_ratio(top: Array, bottom: Array) -> Array:
     """log(top / bottom) for positive numbers, even where the quotient is out of range."""
-    limit = 2.0 ** (jnp.finfo(top.dtype).maxexp // 2)
-    apart = (top > limit * bottom) | (bottom > limit * top)
-    over, under = jnp.where(apart, 1, top), jnp.where(apart, 1, bottom)
-    return jnp.where(apart, jnp.log(top) - jnp.log(bottom), jnp.log(over / under))
+    close = jnp.log(top / bottom)
+    return jnp.where(jnp.isfinite(close), close, jnp.log(top) - jnp.log(bottom))
+
+
+@log_ratio.defjvp
+def _log_ratio_jvp(values: tuple[Array, Array], steps: tuple[Array, Array]) -> tuple[Array, Array]:
+    return log_ratio(*values), steps[0] / values[0] - steps[1] / values[1]
+
+
+def log_gamma_density(x: ArrayLike, shape: ArrayLike, rate: ArrayLike) -> Array:
+    """The log-density of Gamma(shape, rate). At x = 0 it is the limit, with finite derivatives."""
+    x, shape, rate = as_floats(x, shape, rate)
+    # From shape 2 on this is a Poisson probability; below, nothing large cancels.
+    small = shape < 2
+    events, low = jnp.where(small, 0, shape - 1), jnp.where(small, shape, 1)
+    power = (low - 1) * (jnp.log(rate) + jnp.log(jnp.where(x > 0, x, 1))) - gammaln(low)
+    power = jnp.where((x == 0) & (low != 1), jnp.where(low < 1, jnp.inf, -jnp.inf), power)
+    poisson = -deviance(events, rate * jnp.abs(jnp.where(small, 0, x))) - stirling_error(events)
+    value = jnp.log(rate) + jnp.where(small, power - rate * x, poisson)
+    return jnp.where(x < 0, -jnp.inf, value)

@@ -5,6 +5,7 @@ log or logit scale, though, gamma and beta densities are log-concave, so one fix
 integrates the smaller tail to full relative accuracy.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -32,7 +33,7 @@ def _integrate(function: Callable[[Array], Array], scale: Array) -> Array:
     return scale * lax.scan(add, jnp.zeros_like(scale), rule)[0]
 
 
-def gamma_cdf(shape: ArrayLike, x: ArrayLike, *, upper: bool = False) -> Array:
+def gamma_cdf(shape: ArrayLike, x: ArrayLike, *, upper: ArrayLike = False) -> Array:
     """P(X <= x) for X ~ Gamma(shape, 1), or P(X > x) if `upper`.
 
     P(Poisson(rate) <= k) is `gamma_cdf(k + 1, rate, upper=True)`.
@@ -57,7 +58,7 @@ def gamma_cdf(shape: ArrayLike, x: ArrayLike, *, upper: bool = False) -> Array:
 
 
 def beta_cdf(
-    a: ArrayLike, b: ArrayLike, x: ArrayLike, *, upper: bool = False, rest: Array | None = None
+    a: ArrayLike, b: ArrayLike, x: ArrayLike, *, upper: ArrayLike = False, rest: Array | None = None
 ) -> Array:
     """P(X <= x) for X ~ Beta(a, b), or P(X > x) if `upper`.
 
@@ -100,7 +101,7 @@ def student_tail(df: ArrayLike, t: ArrayLike) -> Array:
     return beta_cdf(df / 2, 0.5, 1 / (1 + ratio), rest=1 / (1 + 1 / ratio))
 
 
-def first_crossing(reached: Callable[[Array], Array], high: Array) -> Array:
+def _first_crossing(reached: Callable[[Array], Array], high: Array) -> Array:
     """The least float in [0, high] at which a monotone condition holds; `high` if there is none.
 
     Non-negative floats are ordered as their bits are, so bisection on those ends on the last bit.
@@ -116,3 +117,33 @@ def first_crossing(reached: Callable[[Array], Array], high: Array) -> Array:
     top = lax.bitcast_convert_type(high, jnp.dtype(f"int{bits}"))
     _, top = lax.fori_loop(0, bits, halve, (jnp.zeros_like(top), top))
     return lax.bitcast_convert_type(top, high.dtype)
+
+
+def _both_tails(cdf: Callable[..., Array], tail: Array, high: Array) -> Array:
+    """The points in [0, high] with probability `tail` below and above them, on a first axis."""
+    upper = np.array([False, True]).reshape(2, *[1] * high.ndim)
+
+    def reached(x: Array) -> Array:
+        probability = cdf(x, upper=upper)
+        return jnp.where(upper, probability <= tail, probability >= tail)
+
+    return _first_crossing(reached, jnp.stack([high, high]))
+
+
+def gamma_interval(shape: Array, tail: Array) -> Array:
+    """The two points that each cut `tail` off Gamma(shape, 1), on a first axis."""
+    shape, tail = jnp.broadcast_arrays(*as_floats(shape, tail))
+    return _both_tails(functools.partial(gamma_cdf, shape), tail, 2 * shape + 2000)
+
+
+def beta_interval(a: Array, b: Array, tail: Array) -> Array:
+    """The two points that each cut `tail` off Beta(a, b), on a first axis."""
+    a, b, tail = jnp.broadcast_arrays(*as_floats(a, b, tail))
+    return _both_tails(functools.partial(beta_cdf, a, b), tail, jnp.ones_like(a))
+
+
+def student_interval(df: Array, tail: Array) -> Array:
+    """The two points that each cut `tail` off Student's t, on a first axis."""
+    df, tail = jnp.broadcast_arrays(*as_floats(df, tail))
+    t = _first_crossing(lambda t: student_tail(df, t) <= 2 * tail, jnp.full_like(df, jnp.inf))
+    return jnp.stack([-t, t])

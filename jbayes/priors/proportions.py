@@ -1,0 +1,103 @@
+"""Priors on probabilities."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.numerics import draws
+from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.special import as_floats, log_gamma_density
+from jbayes.numerics.tails import beta_interval
+from jbayes.numerics.verbs import require
+from jbayes.priors.base import Prior
+
+
+class Dirichlet(Prior):
+    """The density on probability vectors proportional to the product of p^(concentration - 1).
+
+    It is conjugate to the categorical and multinomial families. `concentration` is `(..., V)`;
+    one number stands for that number on every symbol, where V is known from elsewhere.
+
+    >>> jb.priors.Dirichlet([1, 1, 2]).expectation().tolist()
+    [0.25, 0.25, 0.5]
+    """
+
+    concentration: ArrayLike
+
+    event_axes = {"concentration": 1}  # noqa: RUF012
+    positive = ("concentration",)
+
+    def _vector(self) -> Array:
+        if not jnp.ndim(self.concentration):
+            raise ValueError("the number of symbols is unknown: give one concentration for each")
+        return self.concentration
+
+    def check_value(self, value: Array) -> None:
+        symbols = jnp.shape(self.concentration)[-1:]
+        if not value.ndim or symbols not in ((), value.shape[-1:]):
+            raise ValueError(f"value has shape {value.shape}: give a probability for each symbol")
+        total = value.sum(axis=-1)
+        require(abs(total - 1) < 1e-4, "the sum of value", "probabilities must sum to 1", total)
+
+    def log_density(self, value: Array) -> Array:
+        # Independent gamma variables, given that they sum to 1.
+        value, concentration = jnp.broadcast_arrays(*as_floats(value, self.concentration))
+        total = concentration.sum(axis=-1)
+        parts = log_gamma_density(value, concentration, total[..., None])
+        outside = jnp.any(parts == -jnp.inf, axis=-1)
+        return jnp.where(outside, -jnp.inf, parts.sum(axis=-1) - log_gamma_density(1, total, total))
+
+    def draw(self, key: Array) -> Array:
+        return jnp.exp(draws.log_dirichlet(key, self._vector()))
+
+    def expectation(self) -> Array:
+        return self.concentration / self._vector().sum(axis=-1, keepdims=True)
+
+    def mode(self) -> Array:
+        excess, bounded = jnp.maximum(self._vector() - 1, 0), self.concentration >= 1
+        excess = jnp.where(bounded.sum(axis=-1, keepdims=True) == 1, bounded, excess)
+        return excess / excess.sum(axis=-1, keepdims=True)
+
+    def interval(self, tail: Array) -> Array:
+        return beta_interval(self.concentration, sum_of_others(self._vector()), tail)
+
+
+def sum_of_others(values: Array) -> Array:
+    """For each entry of the last axis, the sum of the rest, even beside one that dwarfs them."""
+    total = values.sum(axis=-1, keepdims=True)
+    most = values > total / 2
+    return jnp.where(most, jnp.where(most, 0, values).sum(axis=-1, keepdims=True), total - values)
+
+
+class Beta(Prior):
+    """The density proportional to p^(a - 1) (1 - p)^(b - 1): `a` heads and `b` tails.
+
+    It is conjugate to the Bernoulli and binomial families. Both arguments are numbers, or arrays
+    that broadcast.
+
+    >>> float(jb.priors.Beta(3, 9).expectation())
+    0.25
+    """
+
+    a: ArrayLike
+    b: ArrayLike
+
+    positive = ("a", "b")
+
+    def as_dirichlet(self) -> Dirichlet:
+        """The law of (1 - p, p)."""
+        return Dirichlet(jnp.stack(jnp.broadcast_arrays(self.b, self.a), axis=-1))
+
+    def log_density(self, value: Array) -> Array:
+        return self.as_dirichlet().log_density(jnp.stack([1 - value, value], axis=-1))
+
+    def draw(self, key: Array) -> Array:
+        return self.as_dirichlet().draw(key)[..., 1]
+
+    def expectation(self) -> Array:
+        return self.a / (self.a + self.b)
+
+    def mode(self) -> Array:
+        return self.as_dirichlet().mode()[..., 1]
+
+    def interval(self, tail: Array) -> Array:
+        return beta_interval(self.a, self.b, tail)

@@ -1,0 +1,153 @@
+"""The prior on a multivariate normal's mean and covariance."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.numerics import draws
+from jbayes.numerics.arrays import ArrayLike, matmul
+from jbayes.numerics.special import LOG_2PI, log_gamma_density
+from jbayes.numerics.verbs import require
+from jbayes.priors.base import Prior
+from jbayes.priors.normal import MeanAndVariance, NormalInverseGamma
+
+
+class MeanAndCovariance(NamedTuple):
+    mean: Array
+    covariance: Array
+
+
+class NormalInverseWishart(Prior):
+    """covariance ~ InverseWishart(df, scale), and given it, mean ~ Normal(mean, covariance / count).
+
+    It is conjugate to the multivariate normal family. `mean` is `(..., D)` and `scale` is
+    `(..., D, D)`; `df` exceeds D - 1. Its values are pairs `(mean, covariance)`.
+
+    >>> prior = jb.priors.NormalInverseWishart([0, 0], count=1, df=5, scale=[[4, 3], [3, 9]])
+    >>> prior.expectation().covariance.tolist()
+    [[2.0, 1.5], [1.5, 4.5]]
+    """
+
+    mean: ArrayLike
+    count: ArrayLike
+    df: ArrayLike
+    scale: ArrayLike
+
+    event_axes = {"mean": 1, "scale": 2}  # noqa: RUF012
+    positive = ("count",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.mean.ndim and self.scale.ndim:
+            self._settle(mean=jnp.broadcast_to(self.mean, self.scale.shape[-1:]))
+        _check_shapes(self.mean, self.scale, "scale")
+
+    @property
+    def dimension(self) -> int:
+        return self.scale.shape[-1]
+
+    def check(self, name: str = "prior") -> None:
+        super().check(name)
+        least = self.dimension - 1
+        require(self.df > least, f"{name}.df", f"it must exceed D - 1 = {least}", self.df)
+        _require_covariance(self.scale, f"{name}.scale")
+
+    def check_value(self, value: Any) -> None:
+        _check_shapes(*value, "covariance", self.dimension)
+        require(jnp.isfinite(value[0]), "mean", "it must be finite", value[0])
+        _require_covariance(value[1], "covariance")
+
+    def log_density(self, value: Any) -> Array:
+        mean, covariance = value
+        return self.log_density_mean(mean, covariance) + self.log_density_spread(covariance)
+
+    def log_density_mean(self, mean: Array, spread: Array) -> Array:
+        """The log-density of the mean, given the covariance."""
+        root = jnp.linalg.cholesky(spread)
+        distance = jnp.square(solve_lower(root, (mean - self.mean)[..., None])).sum(axis=(-2, -1))
+        constant = self.dimension * (jnp.log(self.count) - LOG_2PI)
+        return (constant - self.count * distance) / 2 - log_determinant(root)
+
+    def log_density_spread(self, spread: Array) -> Array:
+        """The log-density of the covariance, through Bartlett's gamma and normal variables."""
+        d, root = self.dimension, jnp.linalg.cholesky(spread)
+        bartlett = solve_lower(root, jnp.linalg.cholesky(self.scale))
+        index, gammas = np.arange(d), jnp.square(diagonal(bartlett)) / 2
+        on = log_gamma_density(gammas, (self.df[..., None] - index) / 2, 1)
+        on += (index + 2) * jnp.log(gammas) / 2
+        off = jnp.square(jnp.tril(bartlett, -1)).sum(axis=(-2, -1)) / 2
+        constant = d * (d - 1) / 4 * math.log(math.pi)
+        return on.sum(axis=-1) - off - constant - (d + 1) * log_determinant(root)
+
+    def draw_roots(self, key: Array) -> tuple[Array, Array]:
+        """A mean, and the lower Cholesky factor of its covariance."""
+        full, d = self.broadcast(), self.dimension
+        gamma_key, normal_key = jax.random.split(key)
+        gammas = draws.gamma(gamma_key, (full.df[..., None] - np.arange(d)[::-1]) / 2)
+        noise = jax.random.normal(normal_key, (*full.df.shape, d + 1, d), gammas.dtype)
+        pivots = jnp.sqrt(2 * gammas)[..., None] * jnp.eye(d, dtype=gammas.dtype)
+        bartlett = jnp.tril(noise[..., :d, :], -1) + pivots
+        root = jax.lax.linalg.triangular_solve(
+            bartlett, jnp.linalg.cholesky(full.scale), lower=True
+        )
+        shift = matmul(root, noise[..., d, :, None])[..., 0] / jnp.sqrt(full.count[..., None])
+        return full.mean + shift, root
+
+    def draw(self, key: Array) -> MeanAndCovariance:
+        mean, root = self.draw_roots(key)
+        return MeanAndCovariance(mean, matmul(root, root.mT))
+
+    def expectation(self) -> MeanAndCovariance:
+        full = self.broadcast()
+        divisor = jnp.maximum(full.df - self.dimension - 1, 0)
+        return MeanAndCovariance(full.mean, full.scale / divisor[..., None, None])
+
+    def mode(self) -> MeanAndCovariance:
+        full = self.broadcast()
+        divisor = full.df + self.dimension + 2
+        return MeanAndCovariance(full.mean, full.scale / divisor[..., None, None])
+
+    def marginals(self) -> NormalInverseGamma:
+        """The law of each column's own mean and variance."""
+        count, shape = self.count[..., None], (self.df[..., None] - self.dimension + 1) / 2
+        return NormalInverseGamma(self.mean, count, shape, diagonal(self.scale) / 2)
+
+    def interval(self, tail: Array) -> MeanAndVariance:
+        return self.marginals().interval(tail)
+
+
+def diagonal(matrix: Array) -> Array:
+    return jnp.diagonal(matrix, axis1=-2, axis2=-1)
+
+
+def log_determinant(triangle: Array) -> Array:
+    return jnp.log(diagonal(triangle)).sum(axis=-1)
+
+
+def solve_lower(triangle: Array, columns: Array) -> Array:
+    """triangle^-1 columns, broadcast over leading axes."""
+    batch = np.broadcast_shapes(triangle.shape[:-2], columns.shape[:-2])
+    triangle, columns = (jnp.broadcast_to(m, batch + m.shape[-2:]) for m in (triangle, columns))
+    return jax.scipy.linalg.solve_triangular(triangle, columns, lower=True)
+
+
+def _check_shapes(mean: Array, matrix: Array, name: str, size: int | None = None) -> None:
+    square = mean.ndim > 0 and matrix.shape[-2:] == 2 * mean.shape[-1:]
+    if not square or size not in (None, mean.shape[-1]):
+        d = size or "D"
+        raise ValueError(
+            f"mean has shape {mean.shape} and {name} {matrix.shape}: "
+            f"they must end in ({d},) and ({d}, {d})"
+        )
+
+
+def _require_covariance(matrix: Array, name: str) -> None:
+    deviation = jnp.sqrt(jnp.abs(diagonal(matrix)))
+    slack = 1e-4 * deviation[..., None] * deviation[..., None, :]
+    require(jnp.abs(matrix - matrix.mT) <= slack, name, "the matrix must be symmetric", matrix)
+    definite = jnp.all(diagonal(jnp.linalg.cholesky(matrix)) > 0, axis=-1)
+    require(definite, name, "the matrix must be positive definite")
