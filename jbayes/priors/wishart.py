@@ -22,7 +22,7 @@ class MeanAndCovariance(NamedTuple):
 
 
 class NormalInverseWishart(Prior):
-    """covariance ~ InverseWishart(df, scale), and given it, mean ~ Normal(mean, covariance / count).
+    """covariance ~ InverseWishart(df, scale), and then mean ~ Normal(mean, covariance / count).
 
     It is conjugate to the multivariate normal family. `mean` is `(..., D)` and `scale` is
     `(..., D, D)`; `df` exceeds D - 1. Its values are pairs `(mean, covariance)`.

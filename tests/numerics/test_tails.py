@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from jbayes.numerics import tails
+
+SHAPES = np.array([2.0**-7, 0.5, 1, 1.5, 10, 100, 1e4, 1e5])
+LEVELS = np.array([1e-9, 0.01, 0.2, 0.5, 0.63, 0.9, 1 - 1e-5])
+
+
+@pytest.fixture(params=[np.float32, np.float64])
+def dtype(request):
+    with jax.enable_x64(request.param is np.float64):
+        yield request.param
+
+
+def check_both_tails(cdf, law, parameters, x):
+    """Right to a relative 1e-5 or 1e-10, plus what one rounding of x is worth."""
+    upper = np.array([False, True]).reshape(2, *[1] * x.ndim)
+    got = jax.jit(cdf)(*(p.astype(x.dtype) for p in parameters), x, upper=upper)
+    eps, wide = np.finfo(x.dtype).eps, x.astype(float)
+    expected = np.stack([law.cdf(wide), law.sf(wide)])
+    slack = (1e-5 if x.dtype == np.float32 else 1e-10) * expected + eps * wide * law.pdf(wide)
+    np.testing.assert_array_less(np.abs(got - expected), slack + 16 * eps * (expected > 1e-4))
+
+
+def test_gamma_cdf(dtype):
+    law = stats.gamma(SHAPES[:, None])
+    x = np.maximum(law.ppf(LEVELS), 1e-30).astype(dtype)
+    check_both_tails(tails.gamma_cdf, law, [SHAPES[:, None]], x)
+
+
+def test_beta_cdf(dtype):
+    a, b = SHAPES[:, None, None], SHAPES[:, None]
+    x = np.clip(stats.beta.ppf(LEVELS[1:], a, b), 1e-30, 1 - 1e-7).astype(dtype)
+    check_both_tails(tails.beta_cdf, stats.beta(a, b), [a, b], x)
+
+
+def test_ends_and_ten_million_observations():
+    got = jax.jit(tails.beta_cdf)(1e7, 1e7, np.float32([-1, 0, 0.5, 1, np.nan]))
+    np.testing.assert_allclose(got, [0, 0, 0.5, 1, np.nan], atol=1e-6)
+    got = jax.jit(tails.gamma_cdf)(1e7, np.float32([-1, 0, 1e7, np.inf, np.nan]))
+    at_mean = 0.5 + 1 / (3 * np.sqrt(2e7 * np.pi))
+    np.testing.assert_allclose(got, [0, 0, at_mean, 1, np.nan], atol=1e-6)
+
+
+def test_student_interval():
+    df = np.float32([0.5, 1, 7, 1e3, 1e7])
+    got = jax.jit(tails.student_interval)(df, 0.025)
+    np.testing.assert_allclose(got, stats.t(df.astype(float)).interval(0.95), rtol=1e-5)
