@@ -11,7 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import num_rows
+from jbayes.numerics.arrays import is_traced, num_rows
+from jbayes.numerics.verbs import require
+
+_CHECKED_AT_ONCE = 1 << 18
 
 
 def rows_last(tree: Any) -> Any:
@@ -74,3 +77,15 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     shape = jax.eval_shape(part, starts[0])
     empty = jax.tree.map(lambda leaf: jnp.zeros((n, *leaf.shape[1:]), leaf.dtype), shape)
     return lax.scan(write, empty, starts)[0]
+
+
+def require_each(test: Callable[[Array], Array], x: Array, name: str, rule: str) -> None:
+    """`require(test(x))` for an elementwise test, without a mask as large as the data."""
+    size = max(1, _CHECKED_AT_ONCE * len(x) // max(x.size, 1))
+    if len(x) <= size or not is_traced(x):
+        return require(test(x), name, rule, x)
+
+    def step(ok: Array, start: Array) -> tuple[Array, None]:
+        return ok & test(lax.dynamic_slice_in_dim(x, start, size)).all(), None
+
+    return require(lax.scan(step, jnp.asarray(True), jnp.arange(0, len(x), size))[0], name, rule)

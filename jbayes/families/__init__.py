@@ -1,0 +1,24 @@
+"""Laws of one row given its component. Nothing here knows a mixture or a chain."""
+
+from jbayes.families.binomial import Binomial
+from jbayes.families.categorical import Bernoulli, Categorical
+from jbayes.families.multinomial import Multinomial
+from jbayes.families.multivariate import MultivariateNormal, TiedNormal
+from jbayes.families.normal import Normal, SphericalNormal
+from jbayes.families.poisson import Poisson
+from jbayes.families.product import Product
+from jbayes.families.protocol import Family
+
+__all__ = [
+    "Bernoulli",
+    "Binomial",
+    "Categorical",
+    "Family",
+    "Multinomial",
+    "MultivariateNormal",
+    "Normal",
+    "Poisson",
+    "Product",
+    "SphericalNormal",
+    "TiedNormal",
+]

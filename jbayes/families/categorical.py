@@ -1,0 +1,223 @@
+"""Codes from a finite alphabet."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes import priors
+from jbayes.families import cells
+from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
+from jbayes.families.rules import Rules
+from jbayes.numerics.arrays import einsum, is_traced, matmul
+from jbayes.numerics.blocks import require_each
+from jbayes.numerics.constraints import PROBABILITY, SIMPLEX
+from jbayes.numerics.logspace import log
+from jbayes.numerics.parameters import Parameter, parameter
+from jbayes.numerics.struct import static
+from jbayes.numerics.verbs import require
+
+#: Beyond this many symbols, looking codes up beats multiplying by their indicators.
+_INDICATED = 32
+#: A larger code is taken for a mistake, such as an identifier, unless `num_symbols` is given.
+_MOST_INFERRED = 1_000_000
+
+
+class Bernoulli(BlockFamily):
+    """P(1) = probs, with `probs` `(K,)`, or `(K, D)` for independent columns.
+
+    >>> print(np.exp(jb.Bernoulli([0.8, 0.3]).log_prob([0])).round(3))
+    [[0.2 0.7]]
+    """
+
+    probs: Array = parameter(PROBABILITY)
+
+    discrete = True
+    conjugate = priors.Beta
+
+    def start(self, x: Array, k: int) -> Self:
+        cells.expect_rank(x, (1, 2), self)
+        return self.replace(probs=jnp.full((k, *x.shape[1:]), 0.5, x.dtype))
+
+    def check_data(self, x: Array, name: str) -> None:
+        require_each(lambda x: is_count(x, 2), x, name, "cells are 0, 1, or NaN if missing")
+
+    def kernel(self, workload: Workload) -> Kernel:
+        probs = cells.by_column(self.probs)
+        product = cells.log_product(log(jnp.hstack([probs, 1 - probs])))
+
+        def outcomes(block: Array) -> Array:
+            x = block.reshape(-1, block.shape[-1])
+            return jnp.stack([x == 1, x == 0]).reshape(-1, x.shape[1]).astype(x.dtype)
+
+        def gather(block: Array, weights: Array) -> tuple[Array, ...]:
+            return tuple(jnp.split(matmul(weights, outcomes(block).T), 2, axis=1))
+
+        return Kernel(lambda block: product(outcomes(block)), gather)
+
+    def maximize_under(self, statistics: Any, rules: Rules) -> Self:
+        return self.replace(probs=maximize_odds(self.probs, statistics, rules))
+
+    def sample(self, key: Array, labels: Array) -> Array:
+        return jax.random.bernoulli(key, self.probs[labels], mode="high").astype(int)
+
+    def cdf(self, x: Array) -> Array:
+        return self._codes().cdf(x)
+
+    def survival(self, x: Array) -> Array:
+        return self._codes().survival(x)
+
+    def _codes(self) -> "Categorical":
+        return Categorical(jnp.stack([1 - self.probs, self.probs], axis=-1))
+
+    def expectation(self) -> Array:
+        return self.probs
+
+    def predict_cells(self, x: Array, posterior: Array) -> Array:
+        return self._codes().predict_cells(x, posterior)
+
+
+def maximize_odds(probs: Array, counts: tuple[Array, Array], rules: Rules) -> Array:
+    """The M-step from weighted successes and failures, under an optional Beta prior."""
+    yes, no = (part.reshape(probs.shape) for part in counts)
+    if prior := rules.prior.get("probs"):
+        yes, no = yes + (prior.a - 1), no + (prior.b - 1)
+    return rules.keep("probs", probs, PROBABILITY.odds(yes, no, probs))
+
+
+class Categorical(BlockFamily):
+    """P(x) = probs[k, x] for codes from 0; `probs` is `(K, V)`, or `(K, D, V)` for D columns.
+
+    `num_symbols` is one number or one for each column, whose `probs` are then padded with zeros.
+    If it is left out, it comes from `probs`, or else from the largest codes in concrete data.
+
+    >>> print(np.exp(jb.Categorical([[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]).log_prob([2])).round(3))
+    [[0.1 0.6]]
+    """
+
+    probs: Array = parameter(SIMPLEX)
+    num_symbols: int | tuple[int, ...] | None = static(default=None, kw_only=True)
+
+    discrete = True
+    conjugate = priors.Dirichlet
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_symbols is not None:
+            sizes = np.asarray(self.num_symbols)
+            if sizes.dtype.kind not in "iu" or sizes.ndim > 1 or sizes.min() < 1:
+                raise ValueError("num_symbols must be a positive integer, or one for each column")
+            self._settle(num_symbols=tuple(sizes.tolist()) if sizes.ndim else int(sizes))
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        return np.asarray(self.num_symbols or self.probs.shape[-1])
+
+    def adapted(self, x: Any) -> Self:
+        if self.num_symbols is not None or self.probs is not None:
+            return self
+        if is_traced(x):
+            raise ValueError("traced data cannot settle the alphabet: give Categorical num_symbols=")
+        codes = np.asarray(x, float)
+        rule = f"codes count from 0, so renumber them with jb.encode, or give num_symbols="
+        if (codes >= _MOST_INFERRED).any():
+            position = np.argwhere(codes >= _MOST_INFERRED)[0]
+            raise ValueError(f"x{position.tolist()} is {codes[tuple(position)]:g}: {rule}")
+        sizes = np.fmax.reduce(codes, axis=0, initial=0).astype(int) + 1
+        return self.replace(num_symbols=tuple(sizes.ravel().tolist()) if sizes.ndim else int(sizes))
+
+    def own_parameters(self) -> dict[str, Parameter]:
+        probs = super().own_parameters()["probs"]
+        if isinstance(self.num_symbols, tuple):
+            probs = probs._replace(padding=np.arange(self._sizes.max()) >= self._sizes[:, None])
+        return {"probs": probs}
+
+    def start(self, x: Array, k: int) -> Self:
+        cells.expect_rank(x, (1, 2), self)
+        if self._sizes.shape not in ((), x.shape[1:]):
+            raise ValueError(f"num_symbols has {self._sizes.size} entries: give one for each column")
+        sizes = self._sizes[..., None]
+        uniform = jnp.asarray((np.arange(sizes.max()) < sizes) / sizes, x.dtype)
+        return self.replace(probs=jnp.broadcast_to(uniform, (k, *x.shape[1:], sizes.max())))
+
+    def check_constants(self, name: str) -> None:
+        if self.probs is not None and isinstance(self.num_symbols, tuple):
+            fits = ~self.own_parameters()["probs"].padding | (self.probs == 0)
+            require(fits, f"{name}.probs", "entries past num_symbols must be 0", self.probs)
+
+    def check_data(self, x: Array, name: str) -> None:
+        rule = f"codes are whole numbers from 0 and below {self._sizes}, and NaN marks a missing one"
+        require_each(lambda x: is_count(x, self._sizes.astype(x.dtype)), x, name, rule)
+
+    def kernel(self, workload: Workload) -> Kernel:
+        k, symbols = len(self.probs), self.probs.shape[-1]
+        table = log(cells.by_column(self.probs))
+        product = cells.log_product(table)
+
+        def indicators(block: Array) -> Array:
+            x = block.reshape(-1, 1, block.shape[-1])
+            matches = x == jnp.arange(symbols, dtype=x.dtype)[:, None]
+            return matches.reshape(-1, x.shape[-1]).astype(x.dtype)
+
+        def places(block: Array) -> Array:
+            """Each cell's column in the table, or one past the last if it is missing."""
+            x, seen = cells.split_gaps(block, workload)
+            return jnp.where(seen, x.astype(int) + symbols * jnp.arange(len(x))[:, None], table.shape[1])
+
+        def score(block: Array) -> Array:
+            if symbols <= _INDICATED:
+                return product(indicators(block))
+            return table.T.at[places(block)].get(mode="fill", fill_value=0).sum(axis=0).T
+
+        def gather(block: Array, weights: Array) -> Array:
+            if symbols <= _INDICATED or workload.wide:
+                return matmul(weights, indicators(block).T).reshape(self.probs.shape)
+            counts = jnp.zeros((table.shape[1], k), weights.dtype)
+            return counts.at[places(block)].add(weights.T, mode="drop").T.reshape(self.probs.shape)
+
+        return Kernel(score, gather)
+
+    def width(self, workload: Workload) -> int:
+        looked_up = self.probs.shape[-1] > _INDICATED and not workload.wide
+        return self.probs[..., 0].size if looked_up else self.probs[0].size
+
+    def maximize_under(self, statistics: Array, rules: Rules) -> Self:
+        fixed = rules.mask("probs", self.probs) | self.own_parameters()["probs"].padding
+        rules = rules.replace(fixed={"probs": fixed})
+        return self.replace(probs=rules.probabilities("probs", self.probs, statistics))
+
+    def log_prior(self, rules: Rules) -> Array | float:
+        if not rules.prior or not isinstance(self.num_symbols, tuple):
+            return super().log_prior(rules)
+        full = jnp.broadcast_to(rules.prior["probs"].concentration, self.probs.shape)
+        total: Array | float = 0
+        for size in set(self.num_symbols):
+            part = np.s_[:, np.flatnonzero(self._sizes == size), :size]
+            total += priors.Dirichlet(full[part]).log_density(self.probs[part]).sum()
+        return total
+
+    def sample(self, key: Array, labels: Array) -> Array:
+        return jax.random.categorical(key, log(self.probs)[labels], mode="high")
+
+    def cdf(self, x: Array) -> Array:
+        return self._mass(np.arange(self.probs.shape[-1]) <= jnp.asarray(x)[:, None])
+
+    def survival(self, x: Array) -> Array:
+        return self._mass(np.arange(self.probs.shape[-1]) > jnp.asarray(x)[:, None])
+
+    def _mass(self, chosen: Array) -> Array:
+        return matmul(chosen.astype(self.probs.dtype), self.probs.T)
+
+    def expectation(self) -> Array:
+        return matmul(self.probs, jnp.arange(self.probs.shape[-1], dtype=self.probs.dtype))
+
+    def predict_cells(self, x: Array, posterior: Array) -> Array:
+        return einsum("nk,k...->n...", posterior, self.probs).argmax(axis=-1).astype(x.dtype)
+
+    def coordinates(self, x: Array) -> Array:
+        slots = min(int(self._sizes.max()), _INDICATED)
+        x = x.reshape(len(x), -1, 1)
+        matches = (x % slots == jnp.arange(slots, dtype=x.dtype)).astype(x.dtype)
+        return jnp.where(jnp.isnan(x), x, matches).reshape(len(x), -1)

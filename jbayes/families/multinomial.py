@@ -1,0 +1,112 @@
+"""Rows of counts over one alphabet."""
+
+import dataclasses
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes import priors
+from jbayes.families import cells
+from jbayes.families.protocol import BlockFamily, Kernel, Workload
+from jbayes.families.rules import Rules
+from jbayes.numerics.arrays import as_float, matmul
+from jbayes.numerics.batching import fast_or_exact
+from jbayes.numerics.constraints import SIMPLEX
+from jbayes.numerics.logspace import divide, log
+from jbayes.numerics.parameters import parameter
+from jbayes.numerics.special import deviance, stirling_error
+from jbayes.numerics.verbs import require
+
+
+class Multinomial(BlockFamily):
+    """P(x) = n! prod(probs^x / x!) for a row of counts with total n; `probs` is `(K, V)`.
+
+    The law is conditional on each row's total, so a row with missing cells is a multinomial over
+    its other cells. `trials` is the total of the rows that `sample` draws.
+
+    >>> print(np.exp(jb.Multinomial([[0.5, 0.5], [0.9, 0.1]]).log_prob([[1, 1]])).round(3))
+    [[0.5  0.18]]
+    """
+
+    probs: Array = parameter(SIMPLEX)
+    trials: Array = dataclasses.field(default=1, kw_only=True)  # type: ignore[arg-type]
+
+    discrete = True
+    conjugate = priors.Dirichlet
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._settle(trials=as_float(self.trials))
+
+    def start(self, x: Array, k: int) -> Self:
+        cells.expect_rank(x, (2,), self)
+        return self.replace(probs=jnp.full((k, x.shape[1]), 1 / x.shape[1], x.dtype))
+
+    def check_constants(self, name: str) -> None:
+        whole = (self.trials >= 0) & (self.trials % 1 == 0)
+        require(whole, f"{name}.trials", "it must be a whole number from 0", self.trials)
+
+    def _share_seen(self, seen: Array, workload: Workload) -> Array:
+        """`(K, n)`: the probability of each row's observed cells."""
+        if workload.complete:
+            return self.probs.sum(axis=1, keepdims=True)
+        return matmul(self.probs, seen.astype(self.probs.dtype))
+
+    def kernel(self, workload: Workload) -> Kernel:
+        product = cells.log_product(log(self.probs))
+
+        def exact(x: Array, seen: Array, share: Array) -> Array:
+            def one(probs: Array, share: Array) -> Array:
+                return -cells.sum_seen(deviance(x, probs[:, None] * divide(total, share)), seen)
+
+            total = x.sum(axis=0)
+            return cells.each_component(one, (self.probs, share), x.size, workload)
+
+        def expanded(x: Array, seen: Array, share: Array) -> Array:
+            total = x.sum(axis=0)
+            at_best = (x * jnp.log(jnp.maximum(x, 1) / jnp.maximum(total, 1))).sum(axis=0)
+            return product(x) - total * jnp.log(jnp.where(share > 0, share, 1)) - at_best
+
+        def score(block: Array) -> Array:
+            x, seen = cells.split_gaps(block, workload)
+            total, inputs = x.sum(axis=0), (x, seen, self._share_seen(seen, workload))
+            constant = stirling_error(total) - stirling_error(x).sum(axis=0)
+            if not workload.large:
+                return exact(*inputs) + constant
+            # The expansion's error grows with the total, the log-probability with the alphabet.
+            return fast_or_exact(total.max() <= 40 * len(x), expanded, exact, *inputs) + constant
+
+        def gather(block: Array, weights: Array) -> Array:
+            x, seen = cells.split_gaps(block, workload)
+            counts = matmul(weights, x.T)
+            if workload.complete:
+                return counts
+            scale = divide(weights * x.sum(axis=0), self._share_seen(seen, workload))
+            return counts + self.probs * matmul(scale, (~seen).astype(x.dtype).T)
+
+        return Kernel(score, gather)
+
+    def maximize_under(self, statistics: Array, rules: Rules) -> Self:
+        return self.replace(probs=rules.probabilities("probs", self.probs, statistics))
+
+    def sample(self, key: Array, labels: Array) -> Array:
+        return jax.random.multinomial(key, self.trials, self.probs[labels]).astype(int)
+
+    def sample_like(self, key: Array, labels: Array, x: Array) -> Array:
+        probs = jnp.where(jnp.isnan(x), 0, self.probs[labels])
+        probs = divide(probs, probs.sum(axis=1, keepdims=True))
+        counts = jax.random.multinomial(key, jnp.nansum(x, axis=1), probs, dtype=x.dtype)
+        return jnp.where(jnp.isnan(x), x, counts)
+
+    def expectation(self) -> Array:
+        return self.trials * self.probs
+
+    def predict_cells(self, x: Array, posterior: Array) -> Array:
+        share = self._share_seen(~jnp.isnan(x.T), Workload()).T
+        totals = divide(jnp.nansum(x, axis=1, keepdims=True), share, self.trials)
+        return matmul(posterior * totals, self.probs)
+
+    def coordinates(self, x: Array) -> Array:
+        return jnp.sqrt(x / jnp.nansum(x, axis=1, keepdims=True))

@@ -1,0 +1,110 @@
+"""Named columns, each under a family of its own."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.families.protocol import BlockFamily, Family, Kernel, Workload
+from jbayes.families.rules import Rules
+from jbayes.numerics.parameters import prefixed
+
+
+class Product(BlockFamily):
+    """Independent parts given the component. Data are a dict or a data frame, read by name.
+
+    >>> family = jb.Product(rt=jb.Normal([0.0], [1.0]), correct=jb.Bernoulli([0.5]))
+    >>> print(family.log_prob({"correct": [1], "rt": [0.0]}).round(3), family["rt"].mean)
+    [[-1.612]] [0.]
+    """
+
+    parts: dict[str, Family]
+
+    def __init__(self, /, **parts: Family) -> None:
+        if not parts or not all(isinstance(part, Family) for part in parts.values()):
+            raise TypeError("Product takes one family for each name: Product(rt=jb.Normal(), ...)")
+        # JAX orders dicts by key, and a model must not change by passing through it.
+        self._settle(parts=dict(sorted(parts.items())), columns=None)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.parts[name]
+
+    def __repr__(self) -> str:
+        return f"Product({', '.join(f'{name}={part}' for name, part in self.parts.items())})"
+
+    def children(self) -> dict[str, Family]:
+        return self.parts
+
+    def with_children(self, children: dict[str, Any]) -> Self:
+        return self.replace(parts=children)
+
+    def _each(self, function: Callable[[str, Family], Any]) -> dict[str, Any]:
+        return {name: function(name, part) for name, part in self.parts.items()}
+
+    def _keys(self, key: Array) -> dict[str, Array]:
+        return dict(zip(self.parts, jax.random.split(key, len(self.parts)), strict=True))
+
+    def start(self, x: dict, k: int) -> Self:
+        return self.with_children(self._each(lambda name, part: part.start(x[name], k)))
+
+    def adapted(self, x: dict) -> Self:
+        return self.with_children(self._each(lambda name, part: part.adapted(x[name])))
+
+    def check_data(self, x: dict, name: str) -> None:
+        self._each(lambda column, part: part.check_data(x[column], f"{name}[{column!r}]"))
+
+    def check_constants(self, name: str) -> None:
+        self._each(lambda column, part: part.check_constants(f"{name}.{column}"))
+
+    def check_rules(self, name: str, rules: Rules) -> None:
+        self._each(lambda column, part: part.check_rules(f"{name}.{column}", rules.under(column)))
+
+    def kernel(self, workload: Workload) -> Kernel:
+        kernels = self._each(lambda _, part: part.kernel(workload)).items()
+        return Kernel(
+            lambda block: sum(kernel.score(block[name]) for name, kernel in kernels),
+            lambda block, w: {name: kernel.gather(block[name], w) for name, kernel in kernels},
+        )
+
+    def width(self, workload: Workload) -> int:
+        return max(part.width(workload) for part in self.parts.values())
+
+    def maximize_under(self, statistics: dict, rules: Rules) -> Self:
+        return self.with_children(
+            self._each(lambda name, part: part.maximize_under(statistics[name], rules.under(name)))
+        )
+
+    def log_prior(self, rules: Rules) -> Array | float:
+        return sum(part.log_prior(rules.under(name)) for name, part in self.parts.items())
+
+    def floors(self, x: dict, present: Array) -> dict[str, Array]:
+        floors = self._each(lambda name, part: prefixed(name, part.floors(x[name], present)))
+        return {path: floor for found in floors.values() for path, floor in found.items()}
+
+    def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
+        spikes = self._each(lambda name, part: part.spikes(counts, rules.under(name)))
+        collapsed, credits = map(jnp.stack, zip(*spikes.values(), strict=True))
+        return collapsed.any(), credits.sum()
+
+    def is_far_from(self, other: Self) -> Array | None:
+        far = jax.tree.leaves(self._each(lambda name, part: part.is_far_from(other[name])))
+        return jnp.stack(far).any() if far else None
+
+    def sample(self, key: Array, labels: Array) -> dict:
+        keys = self._keys(key)
+        return self._each(lambda name, part: part.sample(keys[name], labels))
+
+    def sample_like(self, key: Array, labels: Array, x: dict) -> dict:
+        keys = self._keys(key)
+        return self._each(lambda name, part: part.sample_like(keys[name], labels, x[name]))
+
+    def expectation(self) -> dict:
+        return self._each(lambda _, part: part.expectation())
+
+    def predict_cells(self, x: dict, posterior: Array) -> dict:
+        return self._each(lambda name, part: part.predict_cells(x[name], posterior))
+
+    def coordinates(self, x: dict) -> Array:
+        return jnp.hstack([part.coordinates(x[name]) for name, part in self.parts.items()])

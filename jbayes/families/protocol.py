@@ -1,0 +1,184 @@
+"""What a family has to provide, and what it may."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.families.rules import Rules
+from jbayes.numerics.arrays import einsum, float_type
+from jbayes.numerics.blocks import require_each, rows_first, rows_last
+from jbayes.numerics.parameters import Parameterized
+from jbayes.numerics.struct import static
+from jbayes.numerics.verbs import require
+
+
+class Workload(NamedTuple):
+    """What is known about the data while tracing."""
+
+    #: No cell is missing.
+    complete: bool = False
+    #: There is enough of it for a second, faster route to be worth compiling.
+    large: bool = False
+    #: The device prefers matrix products to indexing.
+    wide: bool = False
+
+
+class Kernel(NamedTuple):
+    """A family at work on blocks whose row axis is last, with its set-up done once."""
+
+    #: block -> `(K, n)` log-probabilities.
+    score: Callable[[Any], Array]
+    #: block, `(K, n)` weights -> statistics.
+    gather: Callable[[Any, Array], Any]
+
+
+class Family(Parameterized):
+    """The law of one row under each of K components.
+
+    A subclass declares its parameters with `jb.parameter` and writes `start`, `log_prob`,
+    `sample`, `statistics` and `maximize`. The other methods have defaults. Data reach a family as
+    floats with the rows first and NaN in missing cells.
+    """
+
+    #: The names of the columns, in the parameters' order. A fit to a data frame sets them.
+    columns: tuple[str, ...] | None = static(default=None, kw_only=True)
+
+    #: Whether the data are whole numbers.
+    discrete: ClassVar[bool] = False
+    #: The class of the conjugate prior, if `maximize_under` can use one.
+    conjugate: ClassVar[Any] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._settle(columns=None if self.columns is None else tuple(self.columns))
+
+    def start(self, x: Any, k: int) -> Self:
+        """A copy with valid parameters of the right shapes for `k` components and data like `x`."""
+        raise NotImplementedError
+
+    def log_prob(self, x: Any) -> Array:
+        """`(N, K)` log-probabilities with all constants. Missing cells are marginalised."""
+        raise NotImplementedError
+
+    def sample(self, key: Array, labels: Array) -> Any:
+        """One row from each of the components that `labels`, `(N,)`, names."""
+        raise NotImplementedError
+
+    def statistics(self, x: Any, weights: Array) -> Any:
+        """A pytree of sums over rows under `(N, K)` weights. It may depend on the parameters."""
+        raise NotImplementedError
+
+    def maximize(self, statistics: Any) -> Self:
+        """Parameters that give the weighted rows at least the present log-likelihood."""
+        raise NotImplementedError
+
+    def cdf(self, x: Array) -> Array:
+        """`(N, K)` values of P(X <= x), for rows of one number."""
+        raise NotImplementedError(f"{type(self).__name__} has no cdf")
+
+    def survival(self, x: Array) -> Array:
+        """`(N, K)` values of P(X > x). Override it to be accurate in the upper tail."""
+        return 1 - self.cdf(x)
+
+    def expectation(self) -> Any:
+        """The mean row of each component, `(K, ...)`."""
+        raise NotImplementedError(f"{type(self).__name__} has no expectation")
+
+    def predict_cells(self, x: Any, posterior: Array) -> Any:
+        """The best guess at each missing cell, given the rest and `(N, K)` probabilities."""
+        return einsum("nk,k...->n...", posterior, self.expectation())
+
+    def sample_like(self, key: Array, labels: Array, x: Any) -> Any:
+        """`sample`, with the missing cells of `x` and anything else that the law conditions on."""
+        return jnp.where(jnp.isnan(x), x, self.sample(key, labels).astype(x.dtype))
+
+    def adapted(self, x: Any) -> Self:
+        """A copy with the static fields that the data decide filled in."""
+        return self
+
+    def check_data(self, x: Any, name: str) -> None:
+        """`require` that every cell is possible or missing. `x` may have extra leading axes."""
+        if self.discrete:
+            rule = "counts are whole numbers from 0, and NaN marks a missing one"
+            require_each(lambda x: is_count(x, jnp.inf), x, name, rule)
+        else:
+            rule = "data must be finite, and NaN marks a missing cell"
+            require_each(lambda x: ~jnp.isinf(x), x, name, rule)
+
+    def check_constants(self, name: str) -> None:
+        """`require` what the fields that are not parameters have to satisfy."""
+
+    def coordinates(self, x: Any) -> Array:
+        """`(N, F)` numbers whose distances say which rows are alike, for k-means starts."""
+        return x.reshape(len(x), -1)
+
+    def kernel(self, workload: Workload) -> Kernel:
+        return Kernel(
+            lambda block: self.log_prob(rows_first(block)).T,
+            lambda block, weights: self.statistics(rows_first(block), weights.T),
+        )
+
+    def width(self, workload: Workload) -> int:
+        """About how many numbers the kernel holds for each row. It decides the size of blocks."""
+        return max(p.value[0].size for p in self.parameters().values())
+
+    def maximize_under(self, statistics: Any, rules: Rules) -> Self:
+        """`maximize`, with fixed entries kept. A component without rows keeps its parameters."""
+        old, new = self.values(), self.maximize(statistics).values()
+        new = {name: jnp.where(jnp.isnan(new[name]), old[name], new[name]) for name in old}
+        return self.with_values({name: rules.keep(name, old[name], new[name]) for name in old})
+
+    def check_rules(self, name: str, rules: Rules) -> None:
+        """`require` that `maximize_under` has a closed form for this pattern of fixed entries."""
+        if rules.fixed:
+            masks = [rules.mask(path, value) for path, value in self.values().items()]
+            shared = any(parameter.shared for parameter in self.parameters().values())
+            table = jnp.hstack([mask.reshape(1 if shared else len(mask), -1) for mask in masks])
+            rule = f"EM can fix only whole components of {type(self).__name__}: use jb.optimize"
+            require(table.all(axis=1) == table.any(axis=1), f"fixed {name}", rule)
+
+    def log_prior(self, rules: Rules) -> Array | float:
+        values = self.values()
+        return sum(prior.log_density(values[name]).sum() for name, prior in rules.prior.items())
+
+    def floors(self, x: Any, present: Array) -> dict[str, Array]:
+        """The lower bounds that the `present` rows suggest, by parameter."""
+        return {}
+
+    def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
+        """Whether a component has collapsed, and the log-likelihood that is owed to that alone."""
+        return jnp.asarray(False), jnp.zeros((), counts.dtype)
+
+    def is_far_from(self, other: Self) -> Array | None:
+        """Whether statistics gathered here are too coarse to give `other`; None if never."""
+        return None
+
+
+class BlockFamily(Family):
+    """A family that is written once, as its `kernel` and `maximize_under`."""
+
+    def log_prob(self, x: Any) -> Array:
+        return self.kernel(Workload()).score(self._block(x)).T
+
+    def statistics(self, x: Any, weights: Array) -> Any:
+        return self.kernel(Workload()).gather(self._block(x), jnp.asarray(weights).T)
+
+    def maximize(self, statistics: Any) -> Self:
+        return self.maximize_under(statistics, Rules())
+
+    def check_rules(self, name: str, rules: Rules) -> None:
+        """Every pattern has a closed form."""
+
+    def _block(self, x: Any) -> Any:
+        def convert(leaf: Any) -> Array:
+            return jnp.asarray(leaf, float_type(self))
+
+        return rows_last(jax.tree.map(convert, x, is_leaf=lambda x: not isinstance(x, dict)))
+
+
+def is_count(x: Array, limit: Any) -> Array:
+    """Whether cells are missing, or whole numbers from 0 to below `limit`."""
+    return jnp.isnan(x) | ((x >= 0) & (x < limit) & (x == jnp.floor(x)))

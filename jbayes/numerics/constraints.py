@@ -1,0 +1,196 @@
+"""The sets that parameters live in.
+
+A parameter names its constraint once. Validation, free coordinates, the parameter count,
+extrapolation and the variety of starts all follow from it.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.numerics import covariances
+from jbayes.numerics.arrays import einsum, matmul
+from jbayes.numerics.logspace import divide, finite
+from jbayes.numerics.verbs import require
+
+
+@dataclasses.dataclass(frozen=True)
+class Constraint:
+    """Any finite number. Subclasses narrow it."""
+
+    def check(self, name: str, value: Array) -> None:
+        require(jnp.isfinite(value), name, "it must be finite", value)
+
+    def check_mask(self, name: str, fixed: Array) -> None:
+        """Refuse patterns of fixed entries that the free coordinates cannot express."""
+
+    def coordinates(self, value: Array, fixed: Array) -> Array:
+        """Which entries stand for a free coordinate. Their number depends on `fixed` alone."""
+        return ~fixed
+
+    def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
+        """The value that lies `step` away in free coordinates. Zeros stay zeros."""
+        return value + unit * step
+
+    def root(self, value: Array) -> Array:
+        """Coordinates in which every point is valid and a boundary is a finite way off."""
+        return value
+
+    def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
+        """Undo `root`, given a `value` that holds the fixed entries."""
+        return root
+
+    def unit(self, value: Array) -> Array:
+        """How far `root` has to move to change the law of a row a great deal."""
+        return jnp.ones_like(value)
+
+    def margin(self, value: Array) -> Array:
+        """The distance to a boundary on which a maximum may lie."""
+        return jnp.full_like(value, jnp.inf)
+
+    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+        """Pull a start away from the boundary. `shares` are the components' parts of the data."""
+        return value
+
+
+def _toward_typical(value: Array, shares: Array, amount: Array | float) -> Array:
+    return value + amount * (einsum("k,k...->...", shares, value) - value)
+
+
+class Positive(Constraint):
+    """Above 0, like a variance."""
+
+    def check(self, name: str, value: Array) -> None:
+        require((value > 0) & (value < jnp.inf), name, "it must be positive and finite", value)
+
+    def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
+        return value * jnp.exp(step)
+
+    def root(self, value: Array) -> Array:
+        return jnp.sqrt(value)
+
+    def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
+        return root**2
+
+    def unit(self, value: Array) -> Array:
+        return jnp.sqrt(value)
+
+    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+        return _toward_typical(value, shares, amount)
+
+
+class Nonnegative(Positive):
+    """At least 0, like a rate."""
+
+    def check(self, name: str, value: Array) -> None:
+        require((value >= 0) & (value < jnp.inf), name, "it must be finite and at least 0", value)
+
+    def unit(self, value: Array) -> Array:
+        return jnp.ones_like(value)
+
+    def margin(self, value: Array) -> Array:
+        return value
+
+    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+        return jnp.maximum(value, amount * jnp.clip(_toward_typical(value, shares, 1), 1e-6, 1) / 2)
+
+
+class Probability(Constraint):
+    """From 0 to 1."""
+
+    def check(self, name: str, value: Array) -> None:
+        require((value >= 0) & (value <= 1), name, "a probability lies from 0 to 1", value)
+
+    def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
+        yes, no = value * jax.nn.sigmoid(step), (1 - value) * jax.nn.sigmoid(-step)
+        return self.odds(yes, no, value)
+
+    def odds(self, yes: Array, no: Array, otherwise: Array) -> Array:
+        """yes / (yes + no), which rounding may not turn into a certainty."""
+        value = divide(yes, yes + no, otherwise)
+        return jnp.where((no > 0) & (value == 1), 1 - jnp.finfo(value.dtype).epsneg, value)
+
+    def root(self, value: Array) -> Array:
+        return jnp.arctan2(jnp.sqrt(value), jnp.sqrt(1 - value))
+
+    def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
+        return self.odds(jnp.sin(root) ** 2, jnp.cos(root) ** 2, value)
+
+    def margin(self, value: Array) -> Array:
+        return jnp.minimum(value, 1 - value)
+
+    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+        return value + amount * (jax.random.uniform(key, value.shape, value.dtype, 0.01, 0.99) - value)
+
+
+class Simplex(Nonnegative):
+    """Probabilities that sum to 1 along the last axis."""
+
+    def check(self, name: str, value: Array) -> None:
+        PROBABILITY.check(name, value)
+        total = value.sum(axis=-1)
+        rule = "probabilities must sum to 1, so divide them by their sum"
+        require(jnp.abs(total - 1) < 1e-4, f"the sum of {name}", rule, total)
+
+    def share_out(self, counts: Array, value: Array, fixed: Array) -> Array:
+        """Split what the fixed entries leave in proportion to `counts`. A row without any stays."""
+        counts = jnp.where(fixed, 0, counts)
+        left = jnp.maximum(1 - jnp.where(fixed, value, 0).sum(axis=-1, keepdims=True), 0)
+        return jnp.where(fixed, value, divide(counts * left, counts.sum(-1, keepdims=True), value))
+
+    def coordinates(self, value: Array, fixed: Array) -> Array:
+        largest = jnp.where(fixed, -1, value).argmax(axis=-1, keepdims=True)
+        return ~fixed & (jnp.arange(value.shape[-1]) != largest)
+
+    def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
+        step = jnp.where(fixed | (value == 0), -jnp.inf, step)
+        peak = jax.lax.stop_gradient(finite(step.max(axis=-1, keepdims=True)))
+        return self.share_out(value * jnp.exp(step - peak), value, fixed)
+
+    def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
+        return self.share_out(root**2, value, fixed)
+
+    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+        draws = -jnp.log(jax.random.uniform(key, value.shape, value.dtype, 1e-6, 0.99))
+        return value + amount * (draws / draws.sum(axis=-1, keepdims=True) - value)
+
+
+class Covariance(Positive):
+    """Symmetric and positive definite in the last two axes."""
+
+    def check(self, name: str, value: Array) -> None:
+        REAL.check(name, value)
+        require(covariances.is_definite(value), name, "a covariance must be positive definite")
+        unit = self.unit(value)
+        balanced = jnp.abs(value - value.mT) <= 1e-3 * unit * unit.mT
+        require(balanced, name, "a covariance must be symmetric", value)
+
+    def check_mask(self, name: str, fixed: Array) -> None:
+        rule = "a covariance matrix can be fixed only as a whole (for zeros off the diagonal, use jb.Normal)"
+        require(fixed == fixed[..., :1, :1], name, rule)
+
+    def coordinates(self, value: Array, fixed: Array) -> Array:
+        return jnp.tril(~fixed)
+
+    def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
+        stretch = covariances.from_diagonal(jnp.exp(covariances.diagonal(step) / 2))
+        return self.from_root(matmul(self.root(value), stretch + jnp.tril(step, -1)), value, fixed)
+
+    def root(self, value: Array) -> Array:
+        return covariances.cholesky(value)
+
+    def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
+        return covariances.symmetric(matmul(root, root.mT))
+
+    def unit(self, value: Array) -> Array:
+        return jnp.sqrt(covariances.diagonal(value))[..., None]
+
+
+REAL = Constraint()
+POSITIVE = Positive()
+NONNEGATIVE = Nonnegative()
+PROBABILITY = Probability()
+SIMPLEX = Simplex()
+COVARIANCE = Covariance()

@@ -1,0 +1,75 @@
+"""Linear algebra on stacks of covariance matrices, `(..., D, D)`."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+#: Up to this size, arithmetic on entries beats calling LAPACK for each matrix.
+_WRITTEN_OUT = 3
+
+
+def diagonal(matrices: Array) -> Array:
+    return jnp.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def from_diagonal(values: Array) -> Array:
+    return jnp.where(jnp.eye(values.shape[-1], dtype=bool), values[..., None], 0)
+
+
+def symmetric(matrices: Array) -> Array:
+    return (matrices + matrices.mT) / 2
+
+
+def cholesky(matrices: Array) -> Array:
+    """The lower factor. Its last entry is NaN unless the matrix is positive definite."""
+    size = matrices.shape[-1]
+    if size > _WRITTEN_OUT:
+        return jnp.linalg.cholesky(matrices)
+    rest, columns = symmetric(matrices), []
+    for j in range(size):
+        pivot = rest[..., j, j, None]
+        column = rest[..., j] * lax.rsqrt(jnp.where(pivot > 0, pivot, jnp.nan))
+        columns.append(jnp.where(jnp.arange(size) >= j, column, 0))
+        rest = rest - column[..., :, None] * column[..., None, :]
+    return jnp.stack(columns, axis=-1)
+
+
+def whitener(matrices: Array) -> Array:
+    """The inverse W of the lower factor, so that W (x - mean) has unit covariance."""
+    factor = cholesky(matrices)
+    size = matrices.shape[-1]
+    rest = jnp.broadcast_to(jnp.eye(size, dtype=factor.dtype), factor.shape)
+    if size > _WRITTEN_OUT:
+        return jax.scipy.linalg.solve_triangular(factor, rest, lower=True)
+    rows = []
+    for j in range(size):
+        rows.append(rest[..., j, :] / factor[..., j, j, None])
+        rest = rest - factor[..., :, j, None] * rows[-1][..., None, :]
+    return jnp.stack(rows, axis=-2)
+
+
+def is_definite(matrices: Array) -> Array:
+    return cholesky(matrices)[..., -1, -1] > 0
+
+
+def _jitter(matrices: Array) -> Array:
+    """The least share of its own diagonal that rounding cannot take from a matrix."""
+    share = 16 * jnp.finfo(matrices.dtype).eps * matrices.shape[-1] ** 0.5
+    return from_diagonal(share * diagonal(matrices))
+
+
+def make_definite(matrices: Array, floor: Array) -> Array:
+    """Raise the diagonal to `floor`, and add jitter to the matrices that need it."""
+    raised = jnp.where(jnp.eye(matrices.shape[-1], dtype=bool), floor[..., None], -jnp.inf)
+    matrices = jnp.maximum(symmetric(matrices), raised)
+    jitter = _jitter(matrices)
+    sound, mendable = is_definite(jnp.stack([matrices - jitter, matrices + jitter]))
+    mended = jnp.where(
+        mendable[..., None, None], matrices + jitter, from_diagonal(diagonal(matrices))
+    )
+    return jnp.where(sound[..., None, None], matrices, mended)
+
+
+def is_singular(matrices: Array) -> Array:
+    """Whether a matrix is positive definite only by the grace of its jitter."""
+    return ~is_definite(matrices - 3 * _jitter(matrices))

@@ -1,0 +1,46 @@
+"""Logarithms and normalisation in which zeros stay exact and derivatives stay finite."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def log(p: Array) -> Array:
+    """The logarithm, with -inf and a derivative of 0 at 0."""
+    return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1, p)))
+
+
+def divide(top: Array, bottom: Array, otherwise: Array | float = 0) -> Array:
+    """`top / bottom`, or `otherwise` where the bottom is too small to divide by."""
+    empty = bottom < jnp.finfo(bottom.dtype).tiny
+    return jnp.where(empty, otherwise, top / jnp.where(empty, 1, bottom))
+
+
+def finite(shift: Array) -> Array:
+    """A shift that can be subtracted from -inf without making NaN."""
+    return jnp.maximum(shift, jnp.finfo(shift.dtype).min)
+
+
+def add_up(terms: Array) -> Array:
+    """Sum over the first axis. A few terms are written out, which fuses with their producer."""
+    return functools.reduce(jnp.add, list(terms)) if len(terms) <= 4 else terms.sum(axis=0)
+
+
+def normalize(logits: Array) -> tuple[Array, Array]:
+    """Probabilities along the first axis and the log of their total; zeros and -inf if it is 0."""
+    peak = jax.lax.stop_gradient(logits).max(axis=0)
+    shares = jnp.exp(logits - finite(peak))
+    total = jnp.maximum(shares.sum(axis=0), 0.5)  # at least 1 unless everything is impossible
+    return shares * (1 / total), jnp.log(total) + peak
+
+
+def logsumexp(logits: Array) -> Array:
+    """log(sum(exp(logits))) along the first axis."""
+    return normalize(logits)[1]
+
+
+def weighted(weights: Array, values: Array) -> Array:
+    """A product in which a weight of 0 silences even an infinity."""
+    return weights * jnp.where(weights == 0, 0, values)
