@@ -1,0 +1,1 @@
+"""jbayes timed beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,16 @@
+"""Lloyd's algorithm, from rows of the data."""
+
+from benchmarks.case import Entrant
+from benchmarks.problems import Spec
+from benchmarks.races import race
+
+PEERS = ["sklearn", Entrant("sklearn", "lloyd", {"algorithm": "elkan"}, "elkan"), "faiss"]
+
+CASES = [race("lloyd", Spec("diag", 1_000_000, k=16, d=2), 3, steps=20, peers=PEERS)] + [
+    # Every entrant stops once no row changes cluster, well before this many steps.
+    race("lloyd", spec, 2, steps=1000, peers=PEERS, units=1, name=f"kmeans/converge/{spec}")
+    for spec in [
+        Spec("diag", 200_000, k=64, d=16, separation=8),
+        Spec("diag", 100_000, k=256, d=128, separation=16),
+    ]
+]
