@@ -1,9 +1,48 @@
-"""Squared distances between centres and rows."""
+"""Squared distances between `(K, D)` centres and a `(D, N)` block of data, by two routes."""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.numerics.arrays import matmul
+from jbayes.numerics.verbs import shapes
+
 
 def squared_distances(centers: Array, columns: Array) -> Array:
-    """`(K, N)` from `(K, D)` centres and `(D, N)` data, by differences, which do not cancel."""
+    """`(K, N)`, from differences, which do not cancel."""
     return jnp.sum((centers.T[:, :, None] - columns[:, None, :]) ** 2, axis=0)
+
+
+def worth_expanding(k: int, d: int, n: int) -> bool:
+    """Whether an `Expansion` saves enough on `n` rows to pay for its checks."""
+    return d > (16 if shapes().wide else 4) and k > 4 and k * d > 64 and k * d * n > 1 << 17
+
+
+def rounding(centers: Array) -> float:
+    """The relative error of a sum over the columns: five standard deviations of it, or more."""
+    return 2 * float(jnp.finfo(centers.dtype).eps) * (centers.shape[1] ** 0.5 + 1)
+
+
+class Expansion(NamedTuple):
+    """|x - c|^2 = |x|^2 + |c|^2 - 2 c.x, a matrix product, about an origin among the centres.
+
+    Its error is within `rounding` times |x|^2 + |x - c|^2.
+    """
+
+    origin: Array
+    slopes: Array
+    intercepts: Array
+
+    @classmethod
+    def of(cls, centers: Array) -> "Expansion":
+        spread = jnp.sum((centers - centers.mean(axis=0)) ** 2, axis=1, keepdims=True)
+        typical = spread <= 2 * spread.mean()  # so that an outlier does not drag the origin away
+        origin = jnp.mean(centers, axis=0, where=typical)
+        moved = centers - origin
+        return cls(origin[:, None], -2 * moved, jnp.sum(moved**2, axis=1, keepdims=True))
+
+    def __call__(self, columns: Array) -> tuple[Array, Array]:
+        """|c|^2 - 2 c.x, `(K, N)`, and |x|^2, `(N,)`, which no comparison of centres needs."""
+        moved = columns - self.origin
+        return matmul(self.slopes, moved) + self.intercepts, jnp.sum(moved**2, axis=0)

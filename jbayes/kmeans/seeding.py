@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.kmeans.distances import squared_distances
+from jbayes.kmeans.distances import Expansion, squared_distances, worth_expanding
+from jbayes.kmeans.passes import all_distances, all_labels
 
 
 def greedy_seeds(key: Array, columns: Array, weights: Array, k: int) -> Array:
@@ -15,23 +16,30 @@ def greedy_seeds(key: Array, columns: Array, weights: Array, k: int) -> Array:
     Each is the best of a few candidates, drawn in proportion to their weight times their squared
     distance from the centres so far.
     """
+    trials = 2 + int(math.log(k))
+    expanding = worth_expanding(trials, *columns.shape)
 
     def add_center(closest: Array, uniforms: Array) -> tuple[Array, Array]:
-        cost = weighted(closest)
+        cost = _costs(weights, closest)
         total = cost.sum()
         # The first centre, and any beyond the number of distinct rows, is one draw by weight alone.
         by_cost = (total > 0) & (total < jnp.inf)
         drawn = _draw(jnp.where(by_cost, uniforms, uniforms[0]), jnp.where(by_cost, cost, weights))
-        candidates = columns.T[drawn]
-        outcomes = jnp.minimum(closest, squared_distances(candidates, columns))
-        best = jnp.argmin(weighted(outcomes).sum(axis=1))
-        return outcomes[best], candidates[best]
+        candidates = columns[:, drawn].T
+        if expanding:
+            rough = jnp.add(*Expansion.of(candidates)(columns))
+        else:
+            rough = squared_distances(candidates, columns)
+        best = jnp.argmin(_costs(weights, jnp.minimum(closest, rough)).sum(axis=1))
+        exact = squared_distances(candidates[best, None], columns)[0] if expanding else rough[best]
+        return jnp.minimum(closest, exact), candidates[best]
 
-    def weighted(distances: Array) -> Array:
-        return jnp.where(weights > 0, weights * distances, 0)
-
-    uniforms = jax.random.uniform(key, (k, 2 + int(math.log(k))), columns.dtype)
+    uniforms = jax.random.uniform(key, (k, trials), columns.dtype)
     return lax.scan(add_center, jnp.full(columns.shape[1], jnp.inf, columns.dtype), uniforms)[1]
+
+
+def _costs(weights: Array, distances: Array) -> Array:
+    return jnp.where(weights > 0, weights * distances, 0)
 
 
 def _draw(uniforms: Array, mass: Array) -> Array:
@@ -39,3 +47,32 @@ def _draw(uniforms: Array, mass: Array) -> Array:
     running = jnp.cumsum(mass)
     reached = (mass > 0) & (running - mass <= uniforms[:, None] * running[-1])
     return jnp.where(reached, jnp.arange(len(mass)), 0).max(axis=1)
+
+
+def seed_rows(key: Array, x: Array, weights: Array, k: int) -> Array:
+    """Greedy seeds for any number of rows, `(N, D)`.
+
+    Beyond a few thousand, the seeds come from an importance sample, which spares k passes over
+    the data. A sample by weight alone would miss small, remote clusters, so each further round
+    also favours the rows that earlier seeds served badly, until the inertia stops halving.
+    """
+    size = max(4096, 32 * k)
+    if len(x) <= 2 * size:
+        return greedy_seeds(key, x.T, weights, k)
+
+    def improve(carry: tuple) -> tuple:
+        rounds, importance, best, least, _ = carry
+        sample_key, seed_key = jax.random.split(jax.random.fold_in(key, rounds))
+        running = jnp.cumsum(importance)
+        strata = (jnp.arange(size) + jax.random.uniform(sample_key, (size,), x.dtype)) / size
+        rows = jnp.searchsorted(running, strata * running[-1])
+        represented = _costs(weights[rows], 1 / importance[rows])
+        seeds = greedy_seeds(seed_key, x[rows].T, represented, k)
+        cost = _costs(weights, all_distances(seeds, x, all_labels(seeds, x)))
+        total = cost.sum()
+        best = jnp.where(total >= least, best, seeds)
+        return rounds + 1, importance + cost / total, best, total, (total > 0) & (total < least / 2)
+
+    unset = jnp.zeros((k, x.shape[1]), x.dtype)
+    start = 0, weights / weights.sum(), unset, jnp.asarray(jnp.inf, x.dtype), jnp.asarray(True)
+    return lax.while_loop(lambda carry: carry[-1], improve, start)[2]

@@ -1,24 +1,67 @@
 """One step of Lloyd's algorithm on a block of data, `(D, N)` with its rows last."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.kmeans.distances import squared_distances
+from jbayes.kmeans.search import nearest_labels
 from jbayes.numerics.arrays import matmul
+from jbayes.numerics.verbs import shapes
+
+
+class Sums(NamedTuple):
+    """Totals over each cluster's rows. They are taken about its centre, so offsets cost nothing."""
+
+    #: The sum of w, `(K,)`.
+    mass: Array
+    #: The sum of w (x - centre), `(K, D)`.
+    pull: Array
+    #: The sum of w |x - centre|^2, `(K,)`.
+    inertia: Array
+
+    @classmethod
+    def of(cls, centers: Array, columns: Array, weights: Array, labels: Array) -> "Sums":
+        offsets = columns.T - _own(centers, labels)
+        pulls = weights[:, None] * offsets
+        terms = jnp.column_stack([weights, pulls, jnp.sum(pulls * offsets, axis=1)])
+        totals = sum_by_label(terms, labels, len(centers))
+        return cls(totals[:, 0], totals[:, 1:-1], totals[:, -1])
+
+    def means(self, centers: Array) -> Array:
+        """The mean of each cluster. One without rows keeps its centre."""
+        return centers + self.pull / jnp.where(self.mass > 0, self.mass, 1)[:, None]
+
+    def shifted(self, moves: Array) -> "Sums":
+        """The same totals about centres that have moved."""
+        pull = self.pull - self.mass[:, None] * moves
+        return Sums(self.mass, pull, self.inertia - jnp.sum(moves * (self.pull + pull), axis=1))
+
+
+def sum_by_label(terms: Array, labels: Array, k: int) -> Array:
+    """Add the rows of `terms`, `(N, M)`, into `(k, M)`."""
+    if shapes().wide and jnp.issubdtype(terms.dtype, jnp.floating):
+        # A GPU's scatter adds in no fixed order, which would make results vary from run to run.
+        return matmul((labels == jnp.arange(k)[:, None]).astype(terms.dtype), terms)
+    totals = jnp.zeros((k, terms.shape[1]), terms.dtype)
+    return totals.at[labels].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def own_distances(centers: Array, columns: Array, labels: Array) -> Array:
+    """The squared distance from each row to the centre that its label names."""
+    return jnp.sum((columns.T - _own(centers, labels)) ** 2, axis=1)
+
+
+def _own(centers: Array, labels: Array) -> Array:
+    return centers.at[labels].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def nearest(centers: Array, columns: Array) -> tuple[Array, Array]:
     """The index of each row's nearest centre, the lowest if tied, and its squared distance."""
-    distances = squared_distances(centers, columns)
-    least = distances.min(axis=0)
-    index = jnp.arange(len(centers), dtype=jnp.int32)[:, None]
-    return jnp.where(distances == least, index, len(centers) - 1).min(axis=0), least
+    labels = nearest_labels(centers, columns)
+    return labels, own_distances(centers, columns, labels)
 
 
 def lloyd_step(centers: Array, columns: Array, weights: Array) -> Array:
     """Move each centre to the weighted mean of the rows nearest to it. One without rows stays."""
-    labels, _ = nearest(centers, columns)
-    members = jnp.where(labels == jnp.arange(len(centers))[:, None], weights, 0)
-    mass = members.sum(axis=1, keepdims=True)
-    pull = matmul(members, columns.T - centers[labels])
-    return centers + pull / jnp.where(mass > 0, mass, 1)
+    return Sums.of(centers, columns, weights, nearest_labels(centers, columns)).means(centers)

@@ -1,0 +1,49 @@
+"""Passes over all the rows of `x`, `(N, D)`, a block at a time."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.kmeans.search import UNROLLED, nearest_labels
+from jbayes.kmeans.steps import Sums, own_distances, sum_by_label
+from jbayes.numerics.blocks import map_blocks, sum_blocks
+from jbayes.numerics.verbs import shapes
+
+
+def block_size(centers: Array) -> int:
+    k, d = centers.shape
+    return shapes().rows_per_block(d if centers.size <= UNROLLED and not shapes().wide else 3 * k + d)
+
+
+def all_labels(centers: Array, x: Array) -> Array:
+    return map_blocks(lambda columns: nearest_labels(centers, columns), x, block_size(centers))
+
+
+def all_distances(centers: Array, x: Array, labels: Array) -> Array:
+    """The squared distance from each row to the centre that its label names."""
+    return map_blocks(lambda rows: own_distances(centers, *rows), (x, labels), block_size(centers))
+
+
+def all_sums(centers: Array, x: Array, weights: Array, labels: Array) -> Sums:
+    def add(rows: tuple[Array, Array, Array], fresh: Array) -> Sums:
+        columns, weights, labels = rows
+        return Sums.of(centers, columns, jnp.where(fresh, weights, 0), labels)
+
+    return sum_blocks(add, (x, weights, labels), block_size(centers))
+
+
+def total_inertia(centers: Array, x: Array, weights: Array, labels: Array) -> Array:
+    def add(rows: tuple[Array, Array, Array], fresh: Array) -> Array:
+        columns, weights, labels = rows
+        return jnp.sum(weights * own_distances(centers, columns, labels), where=fresh & (weights > 0))
+
+    return sum_blocks(add, (x, weights, labels), block_size(centers))
+
+
+def total_counts(centers: Array, weights: Array, labels: Array) -> Array:
+    """The weight of each cluster, in the type of `weights`: exact, if that is an integer."""
+
+    def add(rows: tuple[Array, Array], fresh: Array) -> Array:
+        weights, labels = rows
+        return sum_by_label(jnp.where(fresh, weights, 0)[:, None], labels, len(centers))[:, 0]
+
+    return sum_blocks(add, (weights, labels), block_size(centers))
