@@ -58,9 +58,10 @@ class Worker:
         process, self._process = self._process, None
         if process is None:
             return None
+        self._pipe.close()  # Which ends a process that is listening.
+        process.join(5)
         process.kill()
         process.join()
-        self._pipe.close()
         return process.exitcode
 
 

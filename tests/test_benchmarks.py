@@ -92,7 +92,7 @@ def test_wrong_raising_and_dying_entrants_are_reported_and_not_timed():
     finally:
         runner.stop()
     dies, sound, lazy, raises = measured.outcomes
-    assert "process ended" in dies.fault
+    assert "process ended with code 1" in dies.fault
     assert "differs from numpy" in lazy.fault
     assert "TypeError" in raises.fault
     assert measured.fastest(ours=False) is sound

@@ -8,8 +8,8 @@ from benchmarks.case import Case, Entrant
 from benchmarks.problems import Problem, Spec, generate
 from benchmarks.races import race
 
-COUNTS = Spec("poisson", 107, k=3, d=1, chain="dense")
-ERUPTIONS = Spec("full", 272, k=2, d=2)
+COUNTS = Spec("poisson", 107, k=3, d=1, chain="dense", seed=7)
+ERUPTIONS = Spec("full", 272, k=2, d=2, seed=1)
 LIVE = Spec("diag", 1000, k=4, d=2, chain="dense")
 
 

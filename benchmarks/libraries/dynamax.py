@@ -100,20 +100,26 @@ def viterbi(problem: Problem) -> Trial:
 
 
 def fit(problem: Problem, goal: Answer) -> Trial:
-    model, _, properties = _model(problem)
+    model, given, properties = _model(problem)
     x = jax.device_put(problem.padded)
+
+    def start(key: jax.Array, x: jax.Array) -> Any:
+        if problem.spec.family in NORMALS:
+            return model.initialize(key, method="kmeans", emissions=x)[0]
+        # For counts it has no start from the data, so it gets rows as rates.
+        rows = jax.random.choice(key, x.reshape(-1, problem.spec.d), (problem.spec.k,))
+        return given._replace(emissions=given.emissions._replace(rates=rows + 0.5))
 
     @cache
     def compiled(steps: int) -> Callable:
         def run(key: jax.Array, x: jax.Array) -> jax.Array:
-            params, _ = model.initialize(key, method="kmeans", emissions=x)
-            params, _ = model.fit_em(params, properties, x, num_iters=steps, verbose=False)
+            params, _ = model.fit_em(start(key, x), properties, x, num_iters=steps, verbose=False)
             return _each_sequence(model.marginal_log_prob, params, x).sum()
 
         return jax.jit(run)
 
     def once(seed: int, tolerance: float) -> float:
-        steps = 2 ** round(-math.log10(tolerance))  # It has no stopping rule.
+        steps = round(2.5 ** -math.log10(10 * tolerance))  # It has no stopping rule: 6 to 610.
         return float(compiled(steps)(jax.random.key(seed), x))
 
     return to_goal(once, goal)
