@@ -126,8 +126,8 @@ class Runner:
         if watch:
             outcome.memory = memory
 
-    def _ask(self, entrant: Entrant, *message: object) -> tuple:
-        reply = self.workers[entrant.library](*message)
+    def _ask(self, entrant: Entrant, method: str, *args: object) -> tuple:
+        reply = self.workers[entrant.library](method, *args)
         if entrant.library not in JAX_LIBRARIES:
             time.sleep(SETTLE_SECONDS)
         return reply

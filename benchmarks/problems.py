@@ -1,7 +1,7 @@
 """Seeded data and starts, in NumPy, so that every library gets the same numbers."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,8 @@ class Problem(NamedTuple):
     lengths: np.ndarray
     #: Mixing weights or initial probabilities.
     weights: np.ndarray
-    transition: np.ndarray | None
+    #: `(K, K)`, or None for a mixture.
+    transition: Any
     #: Means, rates or probabilities, the component axis first.
     location: np.ndarray
 
@@ -147,6 +148,7 @@ def _location(family: str, position: np.ndarray) -> np.ndarray:
 
 
 def _emit(rng: np.random.Generator, spec: Spec, truth: np.ndarray, z: np.ndarray) -> np.ndarray:
+    x: np.ndarray
     if spec.family in NORMALS:
         x = rng.standard_normal((*z.shape, spec.d), np.float32)
         x *= rng.uniform(0.7, 1.3, (spec.k, 1)).astype(np.float32)[z]

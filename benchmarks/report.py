@@ -84,14 +84,15 @@ def faults(results: Sequence[Result]) -> str:
 
 def _targets(result: Result) -> str:
     case, ours = result.case, result.fastest(ours=True)
-    goals = []  # Each with what was reached as a share of it, if that was measured.
+    # Each goal, with what was reached as a share of it, if that was measured.
+    goals: list[tuple[str, float | None]] = []
     if case.target:
         goals.append((f"{_number(case.target)}x", result.ratio and result.ratio / case.target))
     if case.time_limit:
-        share = ours and case.time_limit * case.units / ours.seconds
+        share = case.time_limit * case.units / ours.seconds if ours else None
         goals.append((duration(case.time_limit), share))
     if case.memory_limit:
-        share = ours and ours.memory and case.memory_limit / ours.memory
+        share = case.memory_limit / ours.memory if ours and ours.memory else None
         goals.append((f"{case.memory_limit / 1e6:,.0f} MB", share))
     return ", ".join(f"{goal} **missed**" if share and share < 1 else goal for goal, share in goals)
 

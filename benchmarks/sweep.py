@@ -26,7 +26,7 @@ def draw(count: int, seed: int) -> list[Case]:
 
 
 def _pick(rng: np.random.Generator, options: Sequence[T]) -> T:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def _size(rng: np.random.Generator, least: float, most: float) -> int:

@@ -47,13 +47,14 @@ def on_device(
     def mapped(size: int | None) -> Callable:
         return lambda model, x: jax.lax.map(lambda one: function(model, one), x, batch_size=size)
 
-    call = {
+    calls: dict[str, Callable] = {
         "eager": function,
         "jit": jax.jit(function),
         "vmap": jax.jit(jax.vmap(function, in_axes=(None, 0))),
         "map": jax.jit(mapped(None)),
         "groups": jax.jit(mapped(GROUP)),
-    }[interface]
+    }
+    call = calls[interface]
     arguments = jax.block_until_ready(jax.device_put((model, x)))
     return Trial(lambda: call(*arguments), answer)
 

@@ -4,7 +4,7 @@ from benchmarks.case import Entrant
 from benchmarks.problems import Spec
 from benchmarks.races import race
 
-PEERS = ["sklearn", Entrant("sklearn", "lloyd", {"algorithm": "elkan"}, "elkan"), "faiss"]
+PEERS = ("sklearn", Entrant("sklearn", "lloyd", {"algorithm": "elkan"}, "elkan"), "faiss")
 
 CASES = [race("lloyd", Spec("diag", 1_000_000, k=16, d=2), 3, steps=20, peers=PEERS)] + [
     # Every entrant stops once no row changes cluster, well before this many steps. How soon

@@ -7,10 +7,15 @@ from benchmarks.restaurants import DRAWS, Restaurant
 
 CUSTOMERS = 1_000_000
 
+
+def restaurant(discount: float, factor: int) -> Restaurant:
+    return Restaurant(discount, factor * CUSTOMERS)
+
+
 CASES = [
     Case(
         f"restaurant/sample/n{CUSTOMERS}-discount{discount}",
-        partial(Restaurant, discount, CUSTOMERS),
+        partial(restaurant, discount, 1),
         [
             Entrant("jbayes", "seat"),
             Entrant("numba", "seat", note="urn"),
@@ -18,7 +23,7 @@ CASES = [
         ],
         target,
         units=DRAWS,
-        scaled=lambda factor, discount=discount: Restaurant(discount, factor * CUSTOMERS),
+        scaled=partial(restaurant, discount),
     )
     for discount, target in [(0.0, 1), (0.4, 1), (0.7, 10)]
 ]

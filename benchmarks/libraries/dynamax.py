@@ -52,7 +52,7 @@ def _trial(problem: Problem, function: Callable, params: Any, answer: Callable) 
     return on_device(function, params, problem.padded, answer, interface)
 
 
-def _each_sequence(function: Callable, params: Any, x: jax.Array) -> jax.Array:
+def _each_sequence(function: Callable, params: Any, x: jax.Array) -> Any:
     return function(params, x[0]) if len(x) == 1 else jax.vmap(partial(function, params))(x)
 
 

@@ -13,6 +13,6 @@ def lloyd(problem: Problem, steps: int) -> Trial:
         every_row = {"min_points_per_centroid": 1, "max_points_per_centroid": len(x)}
         model = faiss.Kmeans(problem.spec.d, problem.spec.k, niter=steps, **every_row)
         model.train(x, init_centroids=problem.location)
-        return model.centroids
+        return np.asarray(model.centroids)
 
     return Trial(on_host(problem, run, dict).run, lambda centers: inertia(problem, centers))

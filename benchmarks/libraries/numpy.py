@@ -5,7 +5,7 @@ Missing cells are left out of the sums. An HMM's sequences advance side by side.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _TINY = 1e-300
 
 class _Model(NamedTuple):
     weights: np.ndarray
-    transition: np.ndarray | None
+    transition: Any
     location: np.ndarray
     variance: np.ndarray
 
