@@ -1,4 +1,6 @@
 """Bayesian pattern recognition as pure JAX functions."""
 
 from jbayes import crp as crp
+from jbayes import kmeans as kmeans
 from jbayes import priors as priors
+from jbayes import conjugate as conjugate

@@ -10,6 +10,7 @@ from jax import Array
 
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike, matmul
+from jbayes.numerics.covariances import cholesky, diagonal, from_diagonal, is_definite, whitener
 from jbayes.numerics.special import LOG_2PI, log_gamma_density
 from jbayes.numerics.verbs import require
 from jbayes.priors.base import Prior
@@ -67,39 +68,31 @@ class NormalInverseWishart(Prior):
 
     def log_density_mean(self, mean: Array, spread: Array) -> Array:
         """The log-density of the mean, given the covariance."""
-        root = jnp.linalg.cholesky(spread)
-        distance = jnp.square(solve_lower(root, (mean - self.mean)[..., None])).sum(axis=(-2, -1))
+        white = whitener(spread)
+        distance = jnp.square(matmul(white, (mean - self.mean)[..., None])).sum(axis=(-2, -1))
         constant = self.dimension * (jnp.log(self.count) - LOG_2PI)
-        return (constant - self.count * distance) / 2 - log_determinant(root)
+        return (constant - self.count * distance) / 2 + log_determinant(white)
 
     def log_density_spread(self, spread: Array) -> Array:
         """The log-density of the covariance, through Bartlett's gamma and normal variables."""
-        d, root = self.dimension, jnp.linalg.cholesky(spread)
-        bartlett = solve_lower(root, jnp.linalg.cholesky(self.scale))
+        d, white = self.dimension, whitener(spread)
+        bartlett = matmul(white, cholesky(self.scale))
         index, gammas = np.arange(d), jnp.square(diagonal(bartlett)) / 2
         on = log_gamma_density(gammas, (self.df[..., None] - index) / 2, 1)
         on += (index + 2) * jnp.log(gammas) / 2
         off = jnp.square(jnp.tril(bartlett, -1)).sum(axis=(-2, -1)) / 2
         constant = d * (d - 1) / 4 * math.log(math.pi)
-        return on.sum(axis=-1) - off - constant - (d + 1) * log_determinant(root)
+        return on.sum(axis=-1) - off - constant + (d + 1) * log_determinant(white)
 
-    def draw_roots(self, key: Array) -> tuple[Array, Array]:
-        """A mean, and the lower Cholesky factor of its covariance."""
+    def draw(self, key: Array) -> MeanAndCovariance:
         full, d = self.broadcast(), self.dimension
         gamma_key, normal_key = jax.random.split(key)
         gammas = draws.gamma(gamma_key, (full.df[..., None] - np.arange(d)[::-1]) / 2)
         noise = jax.random.normal(normal_key, (*full.df.shape, d + 1, d), gammas.dtype)
-        pivots = jnp.sqrt(2 * gammas)[..., None] * jnp.eye(d, dtype=gammas.dtype)
-        bartlett = jnp.tril(noise[..., :d, :], -1) + pivots
-        root = jax.lax.linalg.triangular_solve(
-            bartlett, jnp.linalg.cholesky(full.scale), lower=True
-        )
+        bartlett = jnp.tril(noise[..., :d, :], -1) + from_diagonal(jnp.sqrt(2 * gammas))
+        root = jax.lax.linalg.triangular_solve(bartlett, cholesky(full.scale), lower=True)
         shift = matmul(root, noise[..., d, :, None])[..., 0] / jnp.sqrt(full.count[..., None])
-        return full.mean + shift, root
-
-    def draw(self, key: Array) -> MeanAndCovariance:
-        mean, root = self.draw_roots(key)
-        return MeanAndCovariance(mean, matmul(root, root.mT))
+        return MeanAndCovariance(full.mean + shift, matmul(root, root.mT))
 
     def expectation(self) -> MeanAndCovariance:
         full = self.broadcast()
@@ -120,19 +113,8 @@ class NormalInverseWishart(Prior):
         return self.marginals().interval(tail)
 
 
-def diagonal(matrix: Array) -> Array:
-    return jnp.diagonal(matrix, axis1=-2, axis2=-1)
-
-
 def log_determinant(triangle: Array) -> Array:
     return jnp.log(diagonal(triangle)).sum(axis=-1)
-
-
-def solve_lower(triangle: Array, columns: Array) -> Array:
-    """triangle^-1 columns, broadcast over leading axes."""
-    batch = np.broadcast_shapes(triangle.shape[:-2], columns.shape[:-2])
-    triangle, columns = (jnp.broadcast_to(m, batch + m.shape[-2:]) for m in (triangle, columns))
-    return jax.scipy.linalg.solve_triangular(triangle, columns, lower=True)
 
 
 def _check_shapes(mean: Array, matrix: Array, name: str, size: int | None = None) -> None:
@@ -149,5 +131,4 @@ def _require_covariance(matrix: Array, name: str) -> None:
     deviation = jnp.sqrt(jnp.abs(diagonal(matrix)))
     slack = 1e-4 * deviation[..., None] * deviation[..., None, :]
     require(jnp.abs(matrix - matrix.mT) <= slack, name, "the matrix must be symmetric", matrix)
-    definite = jnp.all(diagonal(jnp.linalg.cholesky(matrix)) > 0, axis=-1)
-    require(definite, name, "the matrix must be positive definite")
+    require(is_definite(matrix), name, "the matrix must be positive definite")

@@ -1,0 +1,156 @@
+"""What data do to a prior, and what a prior says of data."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes.conjugate.pair import Pair
+from jbayes.conjugate.pairing import family_for, pair_up
+from jbayes.families.protocol import Family
+from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
+from jbayes.numerics.blocks import map_blocks, rows_first, sum_blocks
+from jbayes.numerics.host import as_data
+from jbayes.numerics.logspace import weighted
+from jbayes.numerics.verbs import require, verb
+from jbayes.priors import Prior
+
+P = TypeVar("P", bound=Prior)
+
+#: Host data up to this length are padded with missing rows, so that few lengths get compiled.
+_PADDED_ROWS = 1 << 14
+
+
+def update(
+    prior: P, x: ArrayLike, *, family: Family | None = None, sample_weight: ArrayLike = None
+) -> P:
+    """The posterior, p(theta | x), proportional to p(theta) prod_i p(x_i | theta)^weight_i.
+
+    Args:
+        prior: One law, or one for each independent column.
+        x: `(N,)` or `(N, D)`, with NaN in missing cells.
+        family: The law of a row, such as `jb.Binomial(trials=10)`. By default, a single trial.
+        sample_weight: `(N,)`, how many times each row counts.
+
+    >>> posterior = jb.conjugate.update(jb.priors.Beta(1, 1), [1, 1, 0])
+    >>> float(posterior.a), float(posterior.b)
+    (3.0, 2.0)
+    """
+    return _call(_update, prior, x, family, sample_weight)
+
+
+def update_sequentially(
+    prior: P, x: ArrayLike, *, family: Family | None = None, sample_weight: ArrayLike = None
+) -> P:
+    """Every p(theta | x_0, ..., x_i), as one prior whose first axis is i. Takes what `update` does.
+
+    >>> print(jb.conjugate.update_sequentially(jb.priors.Beta(1, 1), [1, 1, 0]).a)
+    [2. 3. 3.]
+    """
+    return _call(_update_sequentially, prior, x, family, sample_weight, each_row=True)
+
+
+def log_evidence(
+    prior: Prior, x: ArrayLike, *, family: Family | None = None, sample_weight: ArrayLike = None
+) -> Array:
+    """log p(x) of the rows in their order, with theta integrated out. Takes what `update` does.
+
+    >>> round(float(jnp.exp(-jb.conjugate.log_evidence(jb.priors.Beta(1, 1), [1, 1, 0]))), 3)
+    12.0
+    """
+    return _call(_log_evidence, prior, x, family, sample_weight)
+
+
+def log_predictive(
+    prior: Prior, x: ArrayLike, *, family: Family | None = None, sample_weight: ArrayLike = None
+) -> Array:
+    """log p(x_i) for each row on its own, `(N,)`, times its weight. Takes what `update` does.
+
+    >>> print(np.exp(jb.conjugate.log_predictive(jb.priors.Beta(3, 1), [0, 1])).round(3))
+    [0.25 0.75]
+    """
+    x = as_data(x)
+    values = _call(_log_predictive, prior, x, family, sample_weight, each_row=True)
+    return values if x.ndim else values[0]
+
+
+def _call(
+    function: Callable, prior: Prior, x: Any, family: Any, weights: Any, each_row: bool = False
+) -> Any:
+    family, x = family_for(prior, family), as_data(x)
+    x = x if x.ndim else x[None]
+    n = len(x)
+    weights = np.ones(n, np.float32) if weights is None else as_data(weights, "sample_weight")
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight has shape {weights.shape}: give one for each of {n} rows")
+    on_host = isinstance(x, np.ndarray) and isinstance(weights, np.ndarray)
+    if n and (n > _PADDED_ROWS or not on_host or is_traced((prior, family))):
+        return function(prior, family, x, weights)
+    size = 4 ** max(3, (n.bit_length() + 1) // 2)
+    result = function(prior, family, _pad(x, size, np.nan), _pad(weights, size, 0))
+    return jax.tree.map(lambda leaf: _head(leaf, n), result) if each_row else result
+
+
+def _pad(rows: Any, size: int, fill: float) -> np.ndarray:
+    padded = np.full((size, *rows.shape[1:]), fill, float_type(rows))
+    if len(rows):
+        padded[: len(rows)] = rows
+    return padded
+
+
+def _head(values: Array, n: int) -> Array:
+    return values[:n] if is_traced(values) else jax.device_put(np.asarray(values)[:n])
+
+
+def _enter(prior: Prior, family: Family, x: Array, weights: Array) -> tuple[Pair, Array, Array]:
+    dtype = float_type(prior, x)
+    x, weights = x.astype(dtype), weights.astype(dtype)
+    pair = pair_up(prior, family, x)
+    valid = (weights >= 0) & (weights < jnp.inf)
+    require(valid, "sample_weight", "weights must be finite and not negative", weights)
+    return pair, x, weights
+
+
+def _refuse_padding(family: Family) -> None:
+    if np.ptp(getattr(family, "num_symbols", 0)):
+        raise ValueError(
+            "one Dirichlet cannot hold alphabets of different sizes: update each column"
+        )
+
+
+@verb(tuned=True)
+def _update(prior: Prior, family: Family, x: Array, weights: Array) -> Prior:
+    pair, x, weights = _enter(prior, family, x, weights)
+    _refuse_padding(family)
+    return pair.posterior(pair.summary_of(x, weights))
+
+
+@verb(tuned=True)
+def _update_sequentially(prior: Prior, family: Family, x: Array, weights: Array) -> Prior:
+    pair, x, weights = _enter(prior, family, x, weights)
+    _refuse_padding(family)
+    singles = jax.vmap(pair.summary_of)(x[:, None], weights[:, None])
+    return pair.posterior(lax.associative_scan(pair.merge, singles))
+
+
+@verb(tuned=True)
+def _log_evidence(prior: Prior, family: Family, x: Array, weights: Array) -> Array:
+    pair, x, weights = _enter(prior, family, x, weights)
+
+    def sum_rows(function: Callable[[Array], Array]) -> Array:
+        def total(rows: tuple[Array, Array], fresh: Array) -> Array:
+            return weighted(rows[1] * fresh, function(rows_first(rows[0]))).sum()
+
+        return sum_blocks(total, (x, weights), pair.block_size())
+
+    return pair.log_evidence(pair.summary_of(x, weights), sum_rows)
+
+
+@verb(tuned=True)
+def _log_predictive(prior: Prior, family: Family, x: Array, weights: Array) -> Array:
+    pair, x, weights = _enter(prior, family, x, weights)
+    values = map_blocks(lambda block: pair.log_predictive(rows_first(block)), x, pair.block_size())
+    return weighted(weights, values)

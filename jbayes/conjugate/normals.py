@@ -1,0 +1,176 @@
+"""Conjugate pairs for normal data, with independent or with correlated columns."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.conjugate.pair import Pair, SumRows
+from jbayes.families.protocol import Family, Workload
+from jbayes.numerics.arrays import matmul
+from jbayes.numerics.covariances import cholesky, diagonal, from_diagonal, symmetric, whitener
+from jbayes.numerics.logspace import divide
+from jbayes.numerics.special import LOG_2PI, log_rising
+from jbayes.priors import NormalInverseGamma, NormalInverseWishart, Prior
+from jbayes.priors.wishart import log_determinant
+
+#: The default prior expects a cluster to have this share of the data's variance.
+_CLUSTER_SHARE = 1 / 16
+
+
+class Summary(NamedTuple):
+    """The number of rows, their mean (0 if there are none) and their sum of squares about it."""
+
+    count: Array
+    mean: Array
+    scatter: Array
+
+
+def _location_and_spread(x: Array) -> tuple[Array, Array]:
+    """For each column, the mean and the variance that a cluster is expected to have."""
+    mean, variance = jnp.nan_to_num(jnp.nanmean(x, axis=0)), jnp.nanvar(x, axis=0)
+    varies = jnp.nanmax(x, axis=0) > jnp.nanmin(x, axis=0)
+    return mean, _CLUSTER_SHARE * jnp.where(varies, variance, jnp.where(mean == 0, 1, mean**2))
+
+
+class Normals(Pair):
+    centered = True
+
+    def _each(self, count: Array) -> Array:
+        """A count, shaped to multiply a mean."""
+        return count[..., None] if self.joint else count
+
+    def _square(self, count: Array, gap: Array) -> Array:
+        """count gap gap', shaped like a scatter."""
+        pull = self._each(count) * gap
+        return pull[..., None] * gap[..., None, :] if self.joint else pull * gap
+
+    def gather(
+        self, near: Any, block: Array, labels: Array, weights: Array | float, workload: Workload
+    ) -> Any:
+        # With one group to a row, residuals about its mean let the family take its fastest route.
+        residuals = block - jnp.take(near.mean.T, labels, axis=-1, mode="clip")
+        residuals = jnp.where(labels < 0, 0, residuals)
+        return super().gather(
+            near.start(block.T, len(near.mean)), residuals, labels, weights, workload
+        )
+
+    def summarize(self, near: Any, statistics: Any) -> Summary:
+        if not self.joint:
+            statistics = [sums.reshape(near.mean.shape) for sums in statistics]
+        count, first, second = statistics
+        shift = divide(first, self._each(count))
+        scatter = second - self._square(count, shift)
+        scatter = symmetric(scatter) if self.joint else jnp.maximum(scatter, 0)
+        return Summary(count, jnp.where(self._each(count) > 0, near.mean + shift, 0), scatter)
+
+    def merge(self, one: Summary, other: Summary) -> Summary:
+        count, gap = one.count + other.count, other.mean - one.mean
+        stay, move = divide(one.count, count), divide(other.count, count)
+        # Stepping from the heavier side keeps its digits.
+        from_one, from_other = (
+            one.mean + self._each(move) * gap,
+            other.mean - self._each(stay) * gap,
+        )
+        mean = jnp.where(self._each(stay >= move), from_one, from_other)
+        return Summary(
+            count, mean, one.scatter + other.scatter + self._square(one.count * move, gap)
+        )
+
+    def _with_prior(self, summary: Summary) -> Summary:
+        """The posterior's count and mean, and what the rows add to the prior's sum of squares."""
+        return self.merge(Summary(self.prior.count, self.prior.mean, 0 * self.prior.scale), summary)
+
+    def log_evidence(self, summary: Summary, sum_rows: SumRows) -> Array:
+        return self.log_marginal(summary, summary)
+
+
+class NormalGamma(Normals):
+    @classmethod
+    def default_prior(cls, family: Any, x: Array) -> Prior:
+        mean, spread = _location_and_spread(x)
+        return NormalInverseGamma(mean, x.dtype.type(_CLUSTER_SHARE), x.dtype.type(2), spread)
+
+    def posterior(self, summary: Summary) -> NormalInverseGamma:
+        count, mean, scatter = self._with_prior(summary)
+        shape, scale = self.prior.shape + summary.count / 2, self.prior.scale + scatter / 2
+        return self.prior.replace(mean=mean, count=count, shape=shape, scale=scale)
+
+    def typical(self, summary: Summary) -> Family:
+        law = self.posterior(summary)
+        return self.components((law.mean, law.scale / law.shape * (1 + 1 / law.count)))
+
+    def log_marginal(self, summary: Summary, reference: Summary) -> Array:
+        prior, half = self.prior, summary.count / 2
+        growth = jnp.log1p(self._with_prior(summary).scatter / (2 * prior.scale))
+        fit = log_rising(prior.shape, half) - half * (LOG_2PI + jnp.log(prior.scale) + growth)
+        occam = prior.shape * growth + jnp.log1p(summary.count / prior.count) / 2
+        return self.over_columns(fit - occam)
+
+    def log_predictive(self, x: Array) -> Array:
+        """Student's t with 2 shape degrees of freedom."""
+        prior, seen = self.prior, ~jnp.isnan(x)
+        width = 2 * prior.scale * (1 + 1 / prior.count)
+        peak = log_rising(prior.shape, 0.5) - jnp.log(math.pi * width) / 2
+        distance = jnp.square(jnp.where(seen, x, prior.mean) - prior.mean) / width
+        cells = peak - (prior.shape + 0.5) * jnp.log1p(distance)
+        return self.over_columns(jnp.where(seen, cells, 0))
+
+
+class NormalWishart(Normals):
+    joint = True
+
+    @classmethod
+    def default_prior(cls, family: Any, x: Array) -> Prior:
+        mean, spread = _location_and_spread(x)
+        count, df = x.dtype.type(_CLUSTER_SHARE), x.dtype.type(len(mean) + 2)
+        return NormalInverseWishart(mean, count, df, from_diagonal(spread))
+
+    @classmethod
+    def build(cls, prior: Any, family: Any, x: Array) -> Self:
+        if x.shape[1] != prior.dimension:
+            raise ValueError(f"x has {x.shape[1]} columns, but the prior is for {prior.dimension}")
+        return super().build(prior, family, x)
+
+    def posterior(self, summary: Summary) -> NormalInverseWishart:
+        count, mean, scatter = self._with_prior(summary)
+        df, scale = self.prior.df + summary.count, self.prior.scale + scatter
+        return self.prior.replace(mean=mean, count=count, df=df, scale=scale)
+
+    def typical(self, summary: Summary) -> Family:
+        law = self.posterior(summary)
+        factor = (1 + 1 / law.count) / (law.df - law.dimension + 1)
+        return self.components((law.mean, law.scale * factor[:, None, None]))
+
+    def _log_constant(self, count: Array, white: Array) -> Array:
+        """The log-evidence of `count` rows that all lie on the prior's mean."""
+        prior, d = self.prior, self.prior.dimension
+        gammas = log_rising((prior.df - np.arange(d)) / 2, count[..., None] / 2).sum(axis=-1)
+        volume = count * (log_determinant(white) - d / 2 * math.log(math.pi))
+        return gammas + volume - d / 2 * jnp.log1p(count / prior.count)
+
+    def log_marginal(self, summary: Summary, reference: Summary) -> Array:
+        white = whitener(self.prior.scale)
+        growth = _log1p_determinant(
+            matmul(matmul(white, self._with_prior(summary).scatter), white.T)
+        )
+        return (
+            self._log_constant(summary.count, white) - (self.prior.df + summary.count) / 2 * growth
+        )
+
+    def log_predictive(self, x: Array) -> Array:
+        """The multivariate t with df - D + 1 degrees of freedom."""
+        prior, white = self.prior, whitener(self.prior.scale)
+        gap = jnp.where(jnp.isnan(x), prior.mean, x) - prior.mean
+        distance = jnp.square(matmul(white, gap.T)).sum(axis=0) / (1 + 1 / prior.count)
+        peak = self._log_constant(jnp.ones_like(prior.count), white)
+        return jnp.where(jnp.isnan(x[:, 0]), 0, peak - (prior.df + 1) / 2 * jnp.log1p(distance))
+
+
+def _log1p_determinant(matrices: Array) -> Array:
+    """log det(I + matrices), accurate for small ones too: each pivot's excess over 1 is known."""
+    factor = cholesky(matrices + jnp.eye(matrices.shape[-1], dtype=matrices.dtype))
+    excess = diagonal(matrices) - jnp.square(jnp.tril(factor, -1)).sum(axis=-1)
+    return jnp.log1p(excess).sum(axis=-1)
