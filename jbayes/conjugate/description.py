@@ -86,8 +86,12 @@ def interval(prior: Prior, mass: ArrayLike = 0.95) -> tuple[Any, Any]:
     >>> print(np.round(jb.conjugate.interval(jb.priors.Beta(89, 13), 0.95), 4))
     [0.8017 0.9296]
     """
+    require_mass(mass)
+    ends = _checked(prior).interval((1 - mass) / 2)
+    return take(ends, 0), take(ends, 1)
+
+
+def require_mass(mass: Array) -> None:
     if jnp.ndim(mass):
         raise ValueError(f"mass has shape {jnp.shape(mass)}: pass one number; jax.vmap takes many")
     require((mass > 0) & (mass < 1), "mass", "it must lie between 0 and 1", mass)
-    ends = _checked(prior).interval((1 - mass) / 2)
-    return take(ends, 0), take(ends, 1)

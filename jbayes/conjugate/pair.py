@@ -120,6 +120,10 @@ class Pair(Struct):
             summary = near(self.family.replace(mean=jax.lax.stop_gradient(summary.mean)))
         return take(summary, 0)
 
+    def row_shape(self) -> tuple[int, ...]:
+        first = next(iter(self.family.values().values()))
+        return first.shape[-1:] if self.joint else self.prior.batch_shape()
+
     def block_size(self, groups: int = 1) -> int:
         return shapes().rows_per_block(groups * self.family.width(Workload(wide=shapes().wide)))
 

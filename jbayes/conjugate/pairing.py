@@ -61,11 +61,15 @@ def pair_up(prior: Any, family: Family, x: Array) -> Pair:
     if prior is not None:
         prior.check("prior")
     family.check_constants("family")
+    check_rows(kind, family, x)
+    prior = kind.default_prior(family, x) if prior is None else prior
+    return kind.build(cast_floats(prior, x.dtype), family, x)
+
+
+def check_rows(kind: type[Pair], family: Family, x: Array) -> None:
     family.check_data(x, "x")
     if kind.joint:
         gaps, remedy = jnp.isnan(x), "drop the row, or model independent columns"
         remedy += " with family=jb.Normal()" if kind is normals.NormalWishart else ""
         rule = f"under {type(family).__name__} a row is missing whole or not at all: {remedy}"
         require(~gaps | gaps.all(axis=1, keepdims=True), "x", rule, x)
-    prior = kind.default_prior(family, x) if prior is None else prior
-    return kind.build(cast_floats(prior, x.dtype), family, x)
