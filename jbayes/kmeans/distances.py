@@ -1,4 +1,4 @@
-"""Squared distances between `(K, D)` centres and a `(D, N)` block of data, by two routes."""
+"""Squared distances between `(K, D)` centres and a block of data, by two routes."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from jbayes.numerics.verbs import shapes
 
 
 def squared_distances(centers: Array, columns: Array) -> Array:
-    """`(K, N)`, from differences, which do not cancel."""
+    """`(K, N)` for columns `(D, N)`, from differences, which do not cancel."""
     return jnp.sum((centers.T[:, :, None] - columns[:, None, :]) ** 2, axis=0)
 
 
@@ -40,9 +40,17 @@ class Expansion(NamedTuple):
         typical = spread <= 2 * spread.mean()  # so that an outlier does not drag the origin away
         origin = jnp.mean(centers, axis=0, where=typical)
         moved = centers - origin
-        return cls(origin[:, None], -2 * moved, jnp.sum(moved**2, axis=1, keepdims=True))
+        return cls(origin, -2 * moved.T, row_dots(moved, moved))
 
-    def __call__(self, columns: Array) -> tuple[Array, Array]:
-        """|c|^2 - 2 c.x, `(K, N)`, and |x|^2, `(N,)`, which no comparison of centres needs."""
-        moved = columns - self.origin
-        return matmul(self.slopes, moved) + self.intercepts, jnp.sum(moved**2, axis=0)
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        """The squared distances, `(N, K)`, and |x|^2, `(N,)`, for rows `(N, D)`."""
+        moved = x - self.origin
+        norms = row_dots(moved, moved)
+        return matmul(moved, self.slopes) + self.intercepts + norms[:, None], norms
+
+
+def row_dots(a: Array, b: Array) -> Array:
+    """The product of each row of `a` with that of `b`. A CPU reduces short rows slowly."""
+    if a.shape[1] > 4:
+        return jnp.sum(a * b, axis=1)
+    return jnp.asarray(sum(a[:, d] * b[:, d] for d in range(a.shape[1])))

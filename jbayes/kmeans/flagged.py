@@ -1,7 +1,7 @@
 """Work on a few flagged rows, at a cost that follows their number."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,37 +10,54 @@ from jbayes.numerics.batching import anywhere
 
 State = TypeVar("State")
 
+#: Fills the spare places in a list of rows. `take` reads the last row for it, and `put` drops it.
+NO_ROW = 2**31 - 1
 
-def fold_flagged(
-    function: Callable[[State, Array], State], state: State, flags: Array, size: int
-) -> State:
-    """Repeat `state = function(state, rows)` over the indices of the set flags, `size` at a time.
 
-    Spare places in `rows` hold `len(flags)`, which `take` reads as 0 and `put` drops. Flags are
-    packed into words of 32, because listing them by `jnp.nonzero` costs as much as a Lloyd step.
-    """
-    n, stride = len(flags), -(-len(flags) // 32)
-    planes = jnp.pad(flags, (0, 32 * stride - n)).reshape(32, stride)
-    packed = sum(planes[bit].astype(jnp.uint32) << bit for bit in range(32))
-    (places,) = jnp.nonzero(packed, size=stride + size, fill_value=stride)
-    words = take(jnp.asarray(packed), places)
-    ends = jnp.cumsum(_count(words))
+class Flagged(NamedTuple):
+    """Flags packed into words of 32. Listing them by `jnp.nonzero` costs as much as a Lloyd step."""
 
-    def trip(carry: tuple[Array, Array, State]) -> tuple[Array, Array, State]:
-        start, first_word, state = carry
-        boundaries = lax.dynamic_slice_in_dim(ends, first_word, size) - start
-        word = first_word + jnp.cumsum(jnp.zeros(size + 1, jnp.int32).at[boundaries].add(1))
-        word, next_word = word[:-1], word[-1]
-        remaining = ends[word] - (start + jnp.arange(size, dtype=jnp.int32))
-        rows = _bit_from_top(words[word], remaining) * stride + places[word]
-        return start + size, next_word, function(state, jnp.where(remaining > 0, rows, n))
+    #: The words that have a flag set, then zeros.
+    words: Array
+    #: The first row of each word.
+    starts: Array
+    #: The flags set up to the end of each word.
+    ends: Array
+    total: Array
 
-    zero = jnp.int32(0)
-    return lax.while_loop(lambda carry: anywhere(carry[0] < ends[-1]), trip, (zero, zero, state))[2]
+    @classmethod
+    def of(cls, flags: Array) -> "Flagged":
+        bits = jnp.pad(flags, (0, -len(flags) % 32)).astype(jnp.uint8)
+        # A word takes the flags' bytes four at a time, so row 4 j + i lands on bit 8 i + j.
+        quads = lax.bitcast_convert_type(bits.reshape(-1, 8, 4), jnp.uint32)
+        packed = jnp.asarray(sum(quads[:, j] << j for j in range(8)))
+        places = jnp.where(packed > 0, jnp.cumsum(packed > 0, dtype=jnp.int32) - 1, NO_ROW)
+        order = put(jnp.full_like(places, -1), places, jnp.arange(len(packed), dtype=jnp.int32))
+        words = jnp.where(order >= 0, take(packed, order), 0)
+        ends = jnp.cumsum(_count(words))
+        return cls(words, 32 * order, ends, ends[-1])
+
+    def fold(self, function: Callable[[State, Array], State], state: State, size: int) -> State:
+        """Repeat `state = function(state, rows)` over the flagged rows, `size` at a time."""
+        ends = jnp.pad(self.ends, (0, size), constant_values=NO_ROW)
+
+        def trip(carry: tuple[Array, Array, State]) -> tuple[Array, Array, State]:
+            done, first_word, state = carry
+            breaks = lax.dynamic_slice_in_dim(ends, first_word, size) - done
+            words = first_word + jnp.cumsum(jnp.zeros(size + 1, jnp.int32).at[breaks].add(1))
+            word, slot = words[:-1], done + jnp.arange(size, dtype=jnp.int32)
+            bit = _bit_from_top(take(self.words, word), take(ends, word) - slot)
+            rows = take(self.starts, word) + 4 * (bit & 7) + (bit >> 3)
+            # Without the barrier, the compiler works the rows out again for every gather.
+            rows = lax.optimization_barrier(jnp.where(slot < self.total, rows, NO_ROW))
+            return done + size, words[-1], function(state, rows)
+
+        start = jnp.int32(0), jnp.int32(0), state
+        return lax.while_loop(lambda carry: anywhere(carry[0] < self.total), trip, start)[2]
 
 
 def take(values: Array, rows: Array) -> Array:
-    return values.at[rows].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    return values.at[rows].get(mode="clip", wrap_negative_indices=False)
 
 
 def put(values: Array, rows: Array, new: Array) -> Array:

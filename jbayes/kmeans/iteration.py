@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbayes.kmeans.flagged import Flagged
 from jbayes.kmeans.passes import all_distances, all_labels, all_sums
 from jbayes.kmeans.search import UNROLLED, Winners
 from jbayes.kmeans.shortcuts import relabel, transfer, worth_skipping
@@ -35,21 +36,24 @@ def iterate(
     centers: Array, x: Array, weights: Array, max_iter: int, tol: Array, sound: Array
 ) -> tuple[Array, Array, Array, Array]:
     """`(centers, labels, status, iterations)`. Nothing runs unless the input is `sound`."""
-    skipping = worth_skipping(centers, x)
+    skipping = worth_skipping(x)
 
     def step(state: State) -> State:
         labels, margins = _assign(state, x)
         changed = (labels != state.labels) & (weights > 0)
         if skipping:
-            sums, peak = _update_sums(state, x, weights, labels, changed)
+            moved = Flagged.of(changed)
+            sums, peak = _update_sums(state, x, weights, labels, moved)
+            still = moved.total == 0
         else:
             sums, peak = all_sums(state.centers, x, weights, labels), state.peak
+            still = ~changed.any()
 
         means = sums.means(state.centers)
         proposed = _refill(means, (sums.mass == 0) & ~state.done, x, weights, labels)
         variance = sums.inertia.sum() / sums.mass.sum() / x.shape[1]
         slight = jnp.sum((means - state.centers) ** 2) <= tol * variance
-        calm = (slight | ~changed.any()) & jnp.all(proposed == means)
+        calm = (slight | still) & jnp.all(proposed == means)
         # The step that ends the loop is not taken, so the labels belong to the centres returned.
         converged = state.calm & calm
         done = converged | (state.iterations >= max_iter)
@@ -84,11 +88,12 @@ def _assign(state: State, x: Array) -> tuple[Array, Array | None]:
 
 
 def _update_sums(
-    state: State, x: Array, weights: Array, labels: Array, changed: Array
+    state: State, x: Array, weights: Array, labels: Array, moved: Flagged
 ) -> tuple[Sums, Array]:
     """Transfer the changed rows, unless they are many or subtraction would cost three digits."""
-    many = (state.iterations == 0) | (changed.sum() > len(x) // 4)
-    sums = transfer(state.sums, state.centers, x, weights, state.labels, labels, changed & ~many)
+    many = (state.iterations == 0) | (moved.total > len(x) // 4)
+    moved = moved._replace(total=jnp.where(many, 0, moved.total))
+    sums = transfer(state.sums, state.centers, x, weights, state.labels, labels, moved)
     cancelled = jnp.any(~(_spread(sums) >= state.peak / 32) | (sums.mass < state.sums.mass / 1024))
 
     def afresh() -> tuple[Sums, Array]:

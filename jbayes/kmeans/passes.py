@@ -9,13 +9,23 @@ from jbayes.numerics.blocks import map_blocks, sum_blocks
 from jbayes.numerics.verbs import shapes
 
 
+def search_size(centers: Array) -> int:
+    """The rows in one block of a search."""
+    if shapes().wide:
+        return block_size(centers)
+    if centers.size <= UNROLLED:
+        return 1 << 18  # one kernel, which needs no working memory
+    return 1024 if centers.shape[1] >= 64 else 512
+
+
 def block_size(centers: Array) -> int:
+    """The rows in one block of any other pass. Only a GPU spreads them over the clusters."""
     k, d = centers.shape
-    return shapes().rows_per_block(d if centers.size <= UNROLLED and not shapes().wide else 3 * k + d)
+    return shapes().rows_per_block(k + d if shapes().wide else 8 * d)
 
 
 def all_labels(centers: Array, x: Array) -> Array:
-    return map_blocks(lambda columns: nearest_labels(centers, columns), x, block_size(centers))
+    return map_blocks(lambda columns: nearest_labels(centers, columns), x, search_size(centers))
 
 
 def all_distances(centers: Array, x: Array, labels: Array) -> Array:

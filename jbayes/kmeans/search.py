@@ -1,12 +1,14 @@
 """The nearest centre of each row, and the margin by which it wins."""
 
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jbayes.kmeans.distances import Expansion, rounding, squared_distances, worth_expanding
-from jbayes.kmeans.flagged import fold_flagged, put, take
+from jbayes.kmeans.flagged import Flagged, put, take
 
 #: The most numbers in the centres for which a search is unrolled into one kernel.
 UNROLLED = 64
@@ -17,57 +19,63 @@ class Winners(NamedTuple):
     #: A lower bound on how much farther the second centre is. If it is positive, the label is sure.
     margins: Array
 
-    def replace_rows(self, rows: Array, found: "Winners") -> "Winners":
-        return Winners(*(put(old, rows, new) for old, new in zip(self, found, strict=True)))
+    def review(self, search: Callable[[Array], "Winners"], x: Array, size: int) -> "Winners":
+        """Search again, `size` at a time, the rows of `x`, `(N, D)`, whose label is not sure."""
+
+        def update(winners: Winners, rows: Array) -> Winners:
+            found = search(take(x, rows))
+            return Winners(*(put(old, rows, new) for old, new in zip(winners, found, strict=True)))
+
+        return Flagged.of(~(self.margins > 0)).fold(update, self, size)
 
 
 def nearest_labels(centers: Array, columns: Array) -> Array:
     """The nearest of `(K, D)` centres to each row of a `(D, N)` block; the first, if tied."""
     if centers.size <= UNROLLED:
         return _unrolled_labels(centers, columns)
-    if not worth_expanding(*centers.shape, columns.shape[1]):
-        return exact_search(centers, columns).labels
-    guess = quick_search(Expansion.of(centers), columns)
-    return settle_doubts(guess, centers, columns.T, max(columns.shape[1] // 128, 8)).labels
+    x, exact = columns.T, partial(exact_search, centers)
+    if not worth_expanding(*centers.shape, len(x)):
+        return exact(x).labels
+    return quick_search(Expansion.of(centers), x).review(exact, x, max(len(x) // 128, 8)).labels
 
 
-def exact_search(centers: Array, columns: Array) -> Winners:
-    labels, least, second = _two_least(squared_distances(centers, columns))
-    error = rounding(centers)
-    return Winners(labels, jnp.sqrt(second * (1 - error)) - jnp.sqrt(least * (1 + error)))
+def exact_search(centers: Array, x: Array) -> Winners:
+    """A search of rows `(N, D)` by differences."""
+    distances = squared_distances(centers, x.T)
+    index = jnp.arange(len(centers), dtype=jnp.int32)[:, None]
+    least = distances.min(axis=0)
+    labels = jnp.where(distances == least, index, len(centers) - 1).min(axis=0)
+    second = jnp.where(index == labels, jnp.inf, distances).min(axis=0)
+    return Winners(labels, _margins(least, second, rounding(centers), 0))
 
 
-def quick_search(expansion: Expansion, columns: Array) -> Winners:
-    """A search whose label may be wrong wherever the margin is not positive."""
-    scores, norms = expansion(columns)
-    labels, least, second = _two_least(scores)
-    error = rounding(expansion.slopes)
-    near = (least + norms) * (1 + error) + norms * error
-    far = (second + norms) * (1 - error) - norms * error
-    return Winners(labels, jnp.sqrt(jnp.maximum(far, 0)) - jnp.sqrt(jnp.maximum(near, 0)))
+def quick_search(expansion: Expansion, x: Array) -> Winners:
+    """A search of rows `(N, D)` whose label may be wrong wherever the margin is not positive."""
+    distances, norms = expansion(x)
+    info, k = jnp.finfo(x.dtype), distances.shape[1]
+    # Each distance carries its label in its last bits, so that one minimum finds both.
+    mask, integer = (1 << (k - 1).bit_length()) - 1, jnp.dtype(f"int{info.bits}")
+    bits = jnp.clip(distances, info.tiny, info.max).view(integer)
+    tagged = (bits & ~mask | jnp.arange(k, dtype=integer)).view(x.dtype)
+    least = tagged.min(axis=1)
+    second = jnp.where(tagged == least[:, None], jnp.inf, tagged).min(axis=1)
+    labels = jnp.minimum(least.view(integer) & mask, k - 1).astype(jnp.int32)
+    error = rounding(x)
+    return Winners(labels, _margins(least, second, error + mask * float(info.eps), error * norms))
 
 
-def settle_doubts(winners: Winners, centers: Array, x: Array, size: int) -> Winners:
-    """Search exactly, `size` at a time, the rows of `x`, `(N, D)`, whose label is not sure."""
-
-    def search(winners: Winners, rows: Array) -> Winners:
-        return winners.replace_rows(rows, exact_search(centers, take(x, rows).T))
-
-    return fold_flagged(search, winners, ~(winners.margins > 0), size)
-
-
-def _two_least(scores: Array) -> tuple[Array, Array, Array]:
-    # On a CPU, three plain reductions are quicker than one `argmin`.
-    index = jnp.arange(len(scores), dtype=jnp.int32)[:, None]
-    least = scores.min(axis=0)
-    labels = jnp.where(scores == least, index, len(scores) - 1).min(axis=0)
-    return labels, least, jnp.where(index == labels, jnp.inf, scores).min(axis=0)
+def _margins(least: Array, second: Array, relative: float, absolute: Array | float) -> Array:
+    """The least difference in distance that two squared distances with these errors allow."""
+    far = jnp.maximum(second * (1 - relative) - absolute, 0)
+    return jnp.sqrt(far) - jnp.sqrt(least * (1 + relative) + absolute)
 
 
 def _unrolled_labels(centers: Array, columns: Array) -> Array:
-    distances = sum((centers[:, d, None] - column) ** 2 for d, column in enumerate(columns))
-    labels, least = jnp.zeros(columns.shape[1], jnp.int32), jnp.inf
-    for label, distance in enumerate(distances):
+    labels, least = jnp.zeros(columns.shape[1], jnp.int32), jnp.full_like(columns[0], jnp.inf)
+    values = jnp.unstack(columns)
+    for label, center in enumerate(jnp.unstack(centers)):
+        gaps = map(jnp.subtract, values, jnp.unstack(center))
+        distance = reduce(jnp.add, map(jnp.square, gaps))
         labels = jnp.where(distance < least, label, labels)
-        least = jnp.where(distance < least, distance, least)
+        least = jnp.minimum(distance, least)
     return labels

@@ -27,7 +27,7 @@ def greedy_seeds(key: Array, columns: Array, weights: Array, k: int) -> Array:
         drawn = _draw(jnp.where(by_cost, uniforms, uniforms[0]), jnp.where(by_cost, cost, weights))
         candidates = columns[:, drawn].T
         if expanding:
-            rough = jnp.add(*Expansion.of(candidates)(columns))
+            rough = Expansion.of(candidates)(columns.T)[0].T
         else:
             rough = squared_distances(candidates, columns)
         best = jnp.argmin(_costs(weights, jnp.minimum(closest, rough)).sum(axis=1))

@@ -4,22 +4,24 @@ Most rows cannot have changed cluster, and most of the others did not. The first
 (Hamerly's bounds), and neither kind alters the clusters' sums.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jbayes.kmeans.distances import Expansion, rounding, worth_expanding
-from jbayes.kmeans.flagged import fold_flagged, take
-from jbayes.kmeans.passes import block_size
-from jbayes.kmeans.search import Winners, quick_search, settle_doubts
+from jbayes.kmeans.flagged import NO_ROW, Flagged, take
+from jbayes.kmeans.passes import search_size
+from jbayes.kmeans.search import Winners, exact_search, quick_search
 from jbayes.kmeans.steps import Sums
 from jbayes.numerics.verbs import shapes
 
 
-def worth_skipping(centers: Array, x: Array) -> bool:
+def worth_skipping(x: Array) -> bool:
     """Whether picking rows out beats visiting all: not on a GPU, across devices or on few rows."""
     one_device = jax.typeof(x).sharding.mesh.size <= 1
-    return one_device and not shapes().wide and len(x) > 2 * block_size(centers)
+    return one_device and not shapes().wide and len(x) > 4096
 
 
 def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners:
@@ -32,26 +34,21 @@ def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners
     longest = jnp.arange(len(centers)) == jnp.argmax(lengths)
     losses = lengths + jnp.where(longest, jnp.where(longest, 0, lengths).max(), lengths.max())
     margins = winners.margins * (1 - jnp.finfo(x.dtype).eps) - take(losses, winners.labels)
-    winners, size = Winners(winners.labels, margins), block_size(centers)
-    if not worth_expanding(*centers.shape, len(x)):
-        return settle_doubts(winners, centers, x, size)
-    expansion = Expansion.of(centers)
-
-    def search(winners: Winners, rows: Array) -> Winners:
-        return winners.replace_rows(rows, quick_search(expansion, take(x, rows).T))
-
-    winners = fold_flagged(search, winners, ~(margins > 0), size)
-    return settle_doubts(winners, centers, x, max(size // 32, 16))
+    winners, size = Winners(winners.labels, margins), search_size(centers)
+    if worth_expanding(*centers.shape, len(x)):
+        winners = winners.review(partial(quick_search, Expansion.of(centers)), x, size)
+        size = 32
+    return winners.review(partial(exact_search, centers), x, size)
 
 
 def transfer(
-    sums: Sums, centers: Array, x: Array, weights: Array, old: Array, new: Array, flags: Array
+    sums: Sums, centers: Array, x: Array, weights: Array, old: Array, new: Array, moved: Flagged
 ) -> Sums:
-    """Move the flagged rows from the sums of their `old` clusters to those of their `new` ones."""
+    """Take the `moved` rows from the sums of their `old` clusters to those of their `new` ones."""
 
     def move(sums: Sums, rows: Array) -> Sums:
-        columns, weight = take(x, rows).T, take(weights, rows)
+        columns, weight = take(x, rows).T, jnp.where(rows == NO_ROW, 0, take(weights, rows))
         lost, won = (Sums.of(centers, columns, weight, take(labels, rows)) for labels in (old, new))
         return jax.tree.map(lambda total, lost, won: total + (won - lost), sums, lost, won)
 
-    return fold_flagged(move, sums, flags, block_size(centers) // 2)
+    return moved.fold(move, sums, 512)

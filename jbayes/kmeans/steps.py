@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.kmeans.distances import row_dots
+from jbayes.kmeans.flagged import take
 from jbayes.kmeans.search import nearest_labels
 from jbayes.numerics.arrays import matmul
 from jbayes.numerics.verbs import shapes
@@ -22,9 +24,9 @@ class Sums(NamedTuple):
 
     @classmethod
     def of(cls, centers: Array, columns: Array, weights: Array, labels: Array) -> "Sums":
-        offsets = columns.T - _own(centers, labels)
+        offsets = columns.T - take(centers, labels)
         pulls = weights[:, None] * offsets
-        terms = jnp.column_stack([weights, pulls, jnp.sum(pulls * offsets, axis=1)])
+        terms = jnp.column_stack([weights, pulls, row_dots(pulls, offsets)])
         totals = sum_by_label(terms, labels, len(centers))
         return cls(totals[:, 0], totals[:, 1:-1], totals[:, -1])
 
@@ -49,11 +51,8 @@ def sum_by_label(terms: Array, labels: Array, k: int) -> Array:
 
 def own_distances(centers: Array, columns: Array, labels: Array) -> Array:
     """The squared distance from each row to the centre that its label names."""
-    return jnp.sum((columns.T - _own(centers, labels)) ** 2, axis=1)
-
-
-def _own(centers: Array, labels: Array) -> Array:
-    return centers.at[labels].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    offsets = columns.T - take(centers, labels)
+    return row_dots(offsets, offsets)
 
 
 def nearest(centers: Array, columns: Array) -> tuple[Array, Array]:
