@@ -1,8 +1,89 @@
 """Bayesian pattern recognition as pure JAX functions."""
 
-from jbayes import crp as crp
-from jbayes import kmeans as kmeans
-from jbayes import priors as priors
-from jbayes import conjugate as conjugate
-from jbayes import dp as dp
-from jbayes.dp import DPMixture as DPMixture
+from jbayes import chain, conjugate, crp, datasets, decision, dp, hmm, kmeans, priors
+from jbayes.data.encoding import Encoding, encode
+from jbayes.data.packing import Sequences, sequences
+from jbayes.dp import DPMixture
+from jbayes.families import (
+    Bernoulli,
+    Binomial,
+    Categorical,
+    Family,
+    Multinomial,
+    MultivariateNormal,
+    Normal,
+    Poisson,
+    Product,
+    SphericalNormal,
+    TiedNormal,
+)
+from jbayes.fitting.coordinates import unconstrain
+from jbayes.fitting.expectation_maximization import em, em_step, fit
+from jbayes.fitting.gradient_ascent import optimize
+from jbayes.fitting.gradient_checks import GradientCheck, check_gradients
+from jbayes.fitting.information import standard_errors
+from jbayes.fitting.relabelling import align, sort
+from jbayes.fitting.resampling import bootstrap
+from jbayes.fitting.result import Fit
+from jbayes.fitting.selection import Selection, select
+from jbayes.fitting.streaming import Batch, em_stream
+from jbayes.models.markov import HMM
+from jbayes.models.mixture import Mixture
+from jbayes.models.scoring import impute, log_likelihood, log_prob, posterior, sample
+from jbayes.numerics import constraints
+from jbayes.numerics.parameters import parameter
+from jbayes.numerics.status import Status
+
+__all__ = [
+    "HMM",
+    "Batch",
+    "Bernoulli",
+    "Binomial",
+    "Categorical",
+    "DPMixture",
+    "Encoding",
+    "Family",
+    "Fit",
+    "GradientCheck",
+    "Mixture",
+    "Multinomial",
+    "MultivariateNormal",
+    "Normal",
+    "Poisson",
+    "Product",
+    "Selection",
+    "Sequences",
+    "SphericalNormal",
+    "Status",
+    "TiedNormal",
+    "align",
+    "bootstrap",
+    "chain",
+    "check_gradients",
+    "conjugate",
+    "constraints",
+    "crp",
+    "datasets",
+    "decision",
+    "dp",
+    "em",
+    "em_step",
+    "em_stream",
+    "encode",
+    "fit",
+    "hmm",
+    "impute",
+    "kmeans",
+    "log_likelihood",
+    "log_prob",
+    "optimize",
+    "parameter",
+    "posterior",
+    "priors",
+    "sample",
+    "select",
+    "sequences",
+    "sort",
+    "standard_errors",
+    "unconstrain",
+]

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbayes import priors
@@ -112,3 +113,6 @@ class Binomial(BlockFamily):
 
     def expectation(self) -> Array:
         return self.trials * self.probs
+
+    def outcomes(self) -> np.ndarray:
+        return np.broadcast_to(np.asarray(self.trials) + 1, self.probs.shape[1:])

@@ -75,6 +75,9 @@ class Bernoulli(BlockFamily):
     def expectation(self) -> Array:
         return self.probs
 
+    def outcomes(self) -> np.ndarray:
+        return np.full(self.probs.shape[1:], 2)
+
     def predict_cells(self, x: Array, posterior: Array) -> Array:
         return self._codes().predict_cells(x, posterior)
 
@@ -115,13 +118,19 @@ class Categorical(BlockFamily):
     def _sizes(self) -> np.ndarray:
         return np.asarray(self.num_symbols or self.probs.shape[-1])
 
+    @property
+    def is_unsized(self) -> bool:
+        return self.num_symbols is None and self.probs is None
+
     def adapted(self, x: Any) -> Self:
-        if self.num_symbols is not None or self.probs is not None:
+        if not self.is_unsized:
             return self
         if is_traced(x):
-            raise ValueError("traced data cannot settle the alphabet: give Categorical num_symbols=")
+            raise ValueError(
+                "traced data cannot settle the alphabet: give Categorical num_symbols="
+            )
         codes = np.asarray(x, float)
-        rule = f"codes count from 0, so renumber them with jb.encode, or give num_symbols="
+        rule = "codes count from 0, so renumber them with jb.encode, or give num_symbols="
         if (codes >= _MOST_INFERRED).any():
             position = np.argwhere(codes >= _MOST_INFERRED)[0]
             raise ValueError(f"x{position.tolist()} is {codes[tuple(position)]:g}: {rule}")
@@ -137,7 +146,9 @@ class Categorical(BlockFamily):
     def start(self, x: Array, k: int) -> Self:
         cells.expect_rank(x, (1, 2), self)
         if self._sizes.shape not in ((), x.shape[1:]):
-            raise ValueError(f"num_symbols has {self._sizes.size} entries: give one for each column")
+            raise ValueError(
+                f"num_symbols has {self._sizes.size} entries: give one for each column"
+            )
         sizes = self._sizes[..., None]
         uniform = jnp.asarray((np.arange(sizes.max()) < sizes) / sizes, x.dtype)
         return self.replace(probs=jnp.broadcast_to(uniform, (k, *x.shape[1:], sizes.max())))
@@ -148,7 +159,9 @@ class Categorical(BlockFamily):
             require(fits, f"{name}.probs", "entries past num_symbols must be 0", self.probs)
 
     def check_data(self, x: Array, name: str) -> None:
-        rule = f"codes are whole numbers from 0 and below {self._sizes}, and NaN marks a missing one"
+        rule = (
+            f"codes are whole numbers from 0 and below {self._sizes}, and NaN marks a missing one"
+        )
         require_each(lambda x: is_count(x, self._sizes.astype(x.dtype)), x, name, rule)
 
     def kernel(self, workload: Workload) -> Kernel:
@@ -164,7 +177,9 @@ class Categorical(BlockFamily):
         def places(block: Array) -> Array:
             """Each cell's column in the table, or one past the last if it is missing."""
             x, seen = cells.split_gaps(block, workload)
-            return jnp.where(seen, x.astype(int) + symbols * jnp.arange(len(x))[:, None], table.shape[1])
+            return jnp.where(
+                seen, x.astype(int) + symbols * jnp.arange(len(x))[:, None], table.shape[1]
+            )
 
         def score(block: Array) -> Array:
             if symbols <= _INDICATED:
@@ -202,21 +217,24 @@ class Categorical(BlockFamily):
         return jax.random.categorical(key, log(self.probs)[labels], mode="high")
 
     def cdf(self, x: Array) -> Array:
-        return self._mass(np.arange(self.probs.shape[-1]) <= jnp.asarray(x)[:, None])
+        return self._mass(np.arange(self.probs.shape[-1]) <= jnp.asarray(x)[..., None])
 
     def survival(self, x: Array) -> Array:
-        return self._mass(np.arange(self.probs.shape[-1]) > jnp.asarray(x)[:, None])
+        return self._mass(np.arange(self.probs.shape[-1]) > jnp.asarray(x)[..., None])
 
     def _mass(self, chosen: Array) -> Array:
-        return matmul(chosen.astype(self.probs.dtype), self.probs.T)
+        return einsum("n...v,k...v->nk...", chosen.astype(self.probs.dtype), self.probs)
 
     def expectation(self) -> Array:
         return matmul(self.probs, jnp.arange(self.probs.shape[-1], dtype=self.probs.dtype))
 
+    def outcomes(self) -> np.ndarray:
+        return np.broadcast_to(self._sizes, self.probs.shape[1:-1])
+
     def predict_cells(self, x: Array, posterior: Array) -> Array:
         return einsum("nk,k...->n...", posterior, self.probs).argmax(axis=-1).astype(x.dtype)
 
-    def coordinates(self, x: Array) -> Array:
+    def coordinates(self, x: Array, weights: Array) -> Array:
         slots = min(int(self._sizes.max()), _INDICATED)
         x = x.reshape(len(x), -1, 1)
         matches = (x % slots == jnp.arange(slots, dtype=x.dtype)).astype(x.dtype)

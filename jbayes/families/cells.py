@@ -71,7 +71,9 @@ def gather_counts(x: Array, seen: Array, weights: Array) -> tuple[Array, Array]:
 def expect_rank(x: Array, ranks: tuple[int, ...], family: Any) -> None:
     if x.ndim not in ranks:
         shapes = " or ".join(("(N,)", "(N, D)")[rank - 1] for rank in ranks)
-        hint = "x[:, None] is one column" if x.ndim == 1 else "jb.Sequences.from_padded takes a batch"
+        hint = (
+            "x[:, None] is one column" if x.ndim == 1 else "jb.Sequences.from_padded takes a batch"
+        )
         raise ValueError(
             f"{type(family).__name__} takes data of shape {shapes}, but the rows of x have shape "
             f"{x.shape[1:]} ({hint})"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.logspace import divide
+from jbayes.numerics.logspace import divide, weighted
 
 #: The floor is this share of the square of a column's typical gap between distinct values.
 _FLOOR_SHARE = 1e-3
@@ -17,6 +17,16 @@ class Moments(NamedTuple):
     count: Array
     first: Array
     second: Array
+
+
+def column_moments(x: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean and variance of each column's observed cells; 1 for no variance."""
+    weights = jnp.where(jnp.isnan(x), 0, weights.reshape(-1, *[1] * (x.ndim - 1)))
+    shares = divide(weights, weights.sum(axis=0))
+    origin = jnp.nan_to_num(jnp.take_along_axis(x, weights.argmax(axis=0)[None], axis=0)[0])
+    shift = weighted(shares, x - origin).sum(axis=0)
+    variance = weighted(shares, (x - origin - shift) ** 2).sum(axis=0)
+    return origin + shift, jnp.where(variance > 0, variance, 1)
 
 
 def expansion_center(mean: Array, variance: Array) -> Array:
@@ -35,9 +45,26 @@ def has_moved_far(mean: Array, variance: Array, new_mean: Array, new_variance: A
     return jnp.any(4 * (new_mean - mean) ** 2 + variance > 64 * new_variance)
 
 
-def variance_floor(x: Array, present: Array) -> Array:
-    """For each column of `x`, a share of the squared median gap between its distinct values."""
+def variance_floor(x: Array, present: Array, rough: bool) -> Array:
+    """For each column of `x`, a share of the squared median gap between its distinct values.
+
+    If `rough`, an upper bound on that which needs no sorting.
+    """
     columns = jnp.where(present & ~jnp.isnan(x.T), x.T, jnp.inf)
+    gap = _gap_bound(columns) if rough else _median_gap(columns)
+    return jnp.maximum(_FLOOR_SHARE * gap**2, 1e3 * jnp.finfo(x.dtype).tiny)
+
+
+def _gap_bound(columns: Array) -> Array:
+    """A median gap is at most twice the mean one, and a few rows show that there are many."""
+    few = columns[:, :: -(-columns.shape[1] // 64)][:, :32]
+    repeats = jnp.tril(few[:, :, None] == few[:, None], -1).any(axis=2)
+    gaps = (~repeats & (few < jnp.inf)).sum(axis=1).astype(columns.dtype) - 1
+    span = jnp.where(columns < jnp.inf, columns, -jnp.inf).max(axis=1) - columns.min(axis=1)
+    return divide(2 * span, gaps, jnp.inf)
+
+
+def _median_gap(columns: Array) -> Array:
     ordered = _sort(columns)
     gaps = ordered[:, 1:] - ordered[:, :-1]
     real = (gaps > 0) & (gaps < jnp.inf)
@@ -46,8 +73,7 @@ def variance_floor(x: Array, present: Array) -> Array:
     median = jnp.take_along_axis(gaps, middle, axis=1)[:, 0]
     level = jnp.abs(ordered[:, 0])
     constant = jnp.where((level > 0) & (level < jnp.inf), 1e-4 * level, 1e-6)
-    gap = jnp.where(median < jnp.inf, median, constant)
-    return jnp.maximum(_FLOOR_SHARE * gap**2, 1e3 * jnp.finfo(x.dtype).tiny)
+    return jnp.where(median < jnp.inf, median, constant)
 
 
 def _sort(values: Array) -> Array:
@@ -61,10 +87,6 @@ def _sort(values: Array) -> Array:
     return lax.bitcast_convert_type(reflect(ordered), values.dtype)
 
 
-def is_on_floor(variance: Array, floor: Array) -> Array:
-    return variance <= 1.001 * floor
-
-
 def spike_credit(variance: Array, collapsed: Array, counts: Array, floor: Array) -> Array:
     """What collapsed `(K, D)` variances gain over the typical sound variance of their column.
 
@@ -73,5 +95,8 @@ def spike_credit(variance: Array, collapsed: Array, counts: Array, floor: Array)
     log_variance = jnp.log(variance)
     sound = jnp.where(collapsed, 0, counts[:, None])
     rounding = jnp.log(jnp.maximum(floor / (12 * _FLOOR_SHARE), variance.min(axis=0)))
-    typical = divide((sound * log_variance).sum(axis=0), sound.sum(axis=0), rounding)
-    return jnp.where(collapsed, counts[:, None] * jnp.maximum(typical - log_variance, 0), 0).sum() / 2
+    # The 1 is the squared distance of a typical row, which the rows of a spike are spared.
+    typical = divide((sound * (log_variance + 1)).sum(axis=0), sound.sum(axis=0), rounding)
+    return (
+        jnp.where(collapsed, counts[:, None] * jnp.maximum(typical - log_variance, 0), 0).sum() / 2
+    )

@@ -5,6 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbayes import priors
@@ -103,10 +104,16 @@ class Multinomial(BlockFamily):
     def expectation(self) -> Array:
         return self.trials * self.probs
 
+    def outcomes(self) -> np.ndarray:
+        return np.full(self.probs.shape[1:], np.asarray(self.trials) + 1)
+
+    def is_outcome(self, x: Array) -> Array:
+        return x.sum(axis=1) == self.trials
+
     def predict_cells(self, x: Array, posterior: Array) -> Array:
         share = self._share_seen(~jnp.isnan(x.T), Workload()).T
         totals = divide(jnp.nansum(x, axis=1, keepdims=True), share, self.trials)
         return matmul(posterior * totals, self.probs)
 
-    def coordinates(self, x: Array) -> Array:
+    def coordinates(self, x: Array, weights: Array) -> Array:
         return jnp.sqrt(x / jnp.nansum(x, axis=1, keepdims=True))

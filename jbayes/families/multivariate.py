@@ -9,12 +9,13 @@ from jax import Array, lax
 from jbayes import priors
 from jbayes.families import cells, moments, quadratic
 from jbayes.families.moments import Moments
+from jbayes.families.normal import Normal
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics import covariances
 from jbayes.numerics.arrays import einsum, matmul
 from jbayes.numerics.batching import fast_or_exact
-from jbayes.numerics.constraints import COVARIANCE, REAL
+from jbayes.numerics.constraints import COVARIANCE, POSITIVE, REAL
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.parameters import parameter
 
@@ -47,6 +48,10 @@ class MultivariateNormal(BlockFamily):
         eye = jnp.eye(x.shape[1], dtype=x.dtype)
         covariance = eye if self.own_parameters()["covariance"].shared else jnp.stack([eye] * k)
         return self.replace(mean=jnp.zeros((k, len(eye)), x.dtype), covariance=covariance)
+
+    def scaled_to(self, x: Array, weights: Array) -> Self:
+        mean, variance = moments.column_moments(x, weights)
+        return self.replace(mean=self.mean + mean, covariance=self.covariance * variance)
 
     def _expands(self, workload: Workload) -> bool:
         """Whether enough components share the products of columns to pay for making them."""
@@ -88,7 +93,9 @@ class MultivariateNormal(BlockFamily):
         scatter = second - quadratic.pooled_like(matrices, explained)
         floor = jnp.broadcast_to(rules.floor.get("covariance", jnp.finfo(mean.dtype).tiny), (d,))
         fitted = covariances.make_definite(divide(scatter, degrees[:, None, None], matrices), floor)
-        covariance = rules.keep("covariance", self.covariance, fitted.reshape(self.covariance.shape))
+        covariance = rules.keep(
+            "covariance", self.covariance, fitted.reshape(self.covariance.shape)
+        )
         return self.replace(mean=mean, covariance=covariance)
 
     def _best_shift(self, shift: Array, rules: Rules) -> Array:
@@ -112,15 +119,15 @@ class MultivariateNormal(BlockFamily):
     def units(self) -> dict[str, Array]:
         return super().units() | {"mean": jnp.sqrt(self._variances)}
 
-    def floors(self, x: Array, present: Array) -> dict[str, Array]:
-        return {"covariance": moments.variance_floor(x, present)}
+    def floors(self, x: Array, present: Array, rough: bool) -> dict[str, Array]:
+        return {"covariance": moments.variance_floor(x, present, rough)}
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
         floor, variances = rules.floor["covariance"], covariances.diagonal(self._matrices)
         free = ~rules.mask("covariance", self._matrices)[:, :1, 0]
         given_earlier = covariances.diagonal(covariances.cholesky(self._matrices)) ** 2
         singular = covariances.is_singular(self._matrices)[:, None]
-        flat = moments.is_on_floor(variances, floor)
+        flat = POSITIVE.is_collapsed(variances, floor)
         collapsed = free & (flat | (singular & (given_earlier < 1e-3 * variances)))
         counts = quadratic.pooled_like(self._matrices, counts)
         credit = moments.spike_credit(given_earlier, collapsed, counts, floor)
@@ -137,6 +144,12 @@ class MultivariateNormal(BlockFamily):
         factors = covariances.cholesky(self._matrices)
         noise = jax.random.normal(key, (len(labels), self.mean.shape[1]), self.mean.dtype)
         return lax.map(one, (labels, noise), batch_size=max(1, (1 << 22) // factors[0].size))
+
+    def cdf(self, x: Array) -> Array:
+        return Normal(self.mean, self._variances).cdf(x)
+
+    def survival(self, x: Array) -> Array:
+        return Normal(self.mean, self._variances).survival(x)
 
     def expectation(self) -> Array:
         return self.mean

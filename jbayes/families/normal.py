@@ -47,6 +47,13 @@ class Normal(BlockFamily):
         ones = jnp.ones((k, *x.shape[1:]), x.dtype)
         return self.replace(mean=0 * ones, variance=self._pool(ones))
 
+    def scaled_to(self, x: Array, weights: Array) -> Self:
+        mean, variance = moments.column_moments(x, weights)
+        ones = jnp.ones_like(self.mean)
+        return self.replace(
+            mean=mean * ones, variance=self._pool(variance * ones) / self._pool(ones)
+        )
+
     def kernel(self, workload: Workload) -> Kernel:
         mean, variance = cells.by_column(self.mean), cells.by_column(self._variances)
         precision, constant = -0.5 / variance, -0.5 * (LOG_2PI + jnp.log(variance))
@@ -119,12 +126,18 @@ class Normal(BlockFamily):
     def units(self) -> dict[str, Array]:
         return super().units() | {"mean": jnp.sqrt(self._variances)}
 
-    def floors(self, x: Array, present: Array) -> dict[str, Array]:
-        return {"variance": moments.variance_floor(cells.by_column(x), present).reshape(x.shape[1:])}
+    def floors(self, x: Array, present: Array, rough: bool) -> dict[str, Array]:
+        return {
+            "variance": moments.variance_floor(cells.by_column(x), present, rough).reshape(
+                x.shape[1:]
+            )
+        }
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
         floor = rules.floor["variance"]
-        collapsed = moments.is_on_floor(self.variance, floor) & ~rules.mask("variance", self.variance)
+        collapsed = POSITIVE.is_collapsed(self.variance, floor) & ~rules.mask(
+            "variance", self.variance
+        )
         tables = cells.by_column(self._variances), cells.by_column(collapsed)
         return collapsed.any(), moments.spike_credit(*tables, counts, floor)
 
@@ -166,5 +179,5 @@ class SphericalNormal(Normal):
         cells.expect_rank(x, (2,), self)
         return super().start(x, k)
 
-    def floors(self, x: Array, present: Array) -> dict[str, Array]:
-        return {"variance": moments.variance_floor(x, present).min()}
+    def floors(self, x: Array, present: Array, rough: bool) -> dict[str, Array]:
+        return {"variance": moments.variance_floor(x, present, rough).min()}

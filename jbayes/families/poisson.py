@@ -52,7 +52,9 @@ class Poisson(BlockFamily):
             exposure = matmul(rate, seen.astype(x.dtype)) if exposure is None else exposure
             return product(x) - exposure - cells.sum_seen(x * jnp.log(jnp.maximum(x, 1)) - x, seen)
 
-        route = cells.either(rate.max() <= MODEST_COUNT if workload.large else None, expanded, exact)
+        route = cells.either(
+            rate.max() <= MODEST_COUNT if workload.large else None, expanded, exact
+        )
 
         def score(block: Array) -> Array:
             x, seen = cells.split_gaps(block, workload)
@@ -85,6 +87,3 @@ class Poisson(BlockFamily):
 
     def expectation(self) -> Array:
         return self.rate
-
-    def coordinates(self, x: Array) -> Array:
-        return jnp.sqrt(super().coordinates(x))

@@ -1,5 +1,7 @@
 """Named columns, each under a family of its own."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -49,6 +51,13 @@ class Product(BlockFamily):
     def start(self, x: dict, k: int) -> Self:
         return self.with_children(self._each(lambda name, part: part.start(x[name], k)))
 
+    def scaled_to(self, x: dict, weights: Array) -> Self:
+        return self.with_children(self._each(lambda name, part: part.scaled_to(x[name], weights)))
+
+    @property
+    def is_unsized(self) -> bool:
+        return any(part.is_unsized for part in self.parts.values())
+
     def adapted(self, x: dict) -> Self:
         return self.with_children(self._each(lambda name, part: part.adapted(x[name])))
 
@@ -79,8 +88,8 @@ class Product(BlockFamily):
     def log_prior(self, rules: Rules) -> Array | float:
         return sum(part.log_prior(rules.under(name)) for name, part in self.parts.items())
 
-    def floors(self, x: dict, present: Array) -> dict[str, Array]:
-        floors = self._each(lambda name, part: prefixed(name, part.floors(x[name], present)))
+    def floors(self, x: dict, present: Array, rough: bool) -> dict[str, Array]:
+        floors = self._each(lambda name, part: prefixed(name, part.floors(x[name], present, rough)))
         return {path: floor for found in floors.values() for path, floor in found.items()}
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
@@ -103,8 +112,14 @@ class Product(BlockFamily):
     def expectation(self) -> dict:
         return self._each(lambda _, part: part.expectation())
 
+    def outcomes(self) -> dict:
+        return self._each(lambda _, part: part.outcomes())
+
+    def is_outcome(self, x: dict) -> Array | bool:
+        return functools.reduce(operator.and_, (p.is_outcome(x[n]) for n, p in self.parts.items()))
+
     def predict_cells(self, x: dict, posterior: Array) -> dict:
         return self._each(lambda name, part: part.predict_cells(x[name], posterior))
 
-    def coordinates(self, x: dict) -> Array:
-        return jnp.hstack([part.coordinates(x[name]) for name, part in self.parts.items()])
+    def coordinates(self, x: dict, weights: Array) -> Array:
+        return jnp.hstack([part.coordinates(x[name], weights) for name, part in self.parts.items()])

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.families.moments import column_moments
 from jbayes.families.rules import Rules
 from jbayes.numerics.arrays import einsum, float_type
 from jbayes.numerics.blocks import require_each, rows_first, rows_last
@@ -76,7 +77,7 @@ class Family(Parameterized):
         raise NotImplementedError
 
     def cdf(self, x: Array) -> Array:
-        """`(N, K)` values of P(X <= x), for rows of one number."""
+        """`(N, K)` values of P(X <= x), or `(N, K, D)` for each column by itself."""
         raise NotImplementedError(f"{type(self).__name__} has no cdf")
 
     def survival(self, x: Array) -> Array:
@@ -87,6 +88,14 @@ class Family(Parameterized):
         """The mean row of each component, `(K, ...)`."""
         raise NotImplementedError(f"{type(self).__name__} has no expectation")
 
+    def outcomes(self) -> Any:
+        """Shaped like a row: how many values from 0 each cell can take."""
+        raise ValueError(f"{type(self).__name__} has no finite support: use estimate_bayes_error")
+
+    def is_outcome(self, x: Any) -> Array | bool:
+        """Which of the rows that `outcomes` allows can be drawn."""
+        return True
+
     def predict_cells(self, x: Any, posterior: Array) -> Any:
         """The best guess at each missing cell, given the rest and `(N, K)` probabilities."""
         return einsum("nk,k...->n...", posterior, self.expectation())
@@ -95,8 +104,13 @@ class Family(Parameterized):
         """`sample`, with the missing cells of `x` and anything else that the law conditions on."""
         return jnp.where(jnp.isnan(x), x, self.sample(key, labels).astype(x.dtype))
 
+    @property
+    def is_unsized(self) -> bool:
+        """Whether the shapes of the parameters wait on the values in the data."""
+        return False
+
     def adapted(self, x: Any) -> Self:
-        """A copy with the static fields that the data decide filled in."""
+        """A copy whose static fields settle those shapes."""
         return self
 
     def check_data(self, x: Any, name: str) -> None:
@@ -111,9 +125,17 @@ class Family(Parameterized):
     def check_constants(self, name: str) -> None:
         """`require` what the fields that are not parameters have to satisfy."""
 
-    def coordinates(self, x: Any) -> Array:
-        """`(N, F)` numbers whose distances say which rows are alike, for k-means starts."""
-        return x.reshape(len(x), -1)
+    def scaled_to(self, x: Any, weights: Array) -> Self:
+        """The result of `start`, moved to the data's units."""
+        return self
+
+    def coordinates(self, x: Any, weights: Array) -> Array:
+        """`(N, F)` numbers without units, whose distances tell k-means which rows are alike."""
+        x = x.reshape(len(x), -1)
+        if self.discrete:
+            return jnp.sqrt(x)  # about the same spread at every count
+        mean, variance = column_moments(x, weights)
+        return (x - mean) / jnp.sqrt(variance)
 
     def kernel(self, workload: Workload) -> Kernel:
         return Kernel(
@@ -144,8 +166,8 @@ class Family(Parameterized):
         values = self.values()
         return sum(prior.log_density(values[name]).sum() for name, prior in rules.prior.items())
 
-    def floors(self, x: Any, present: Array) -> dict[str, Array]:
-        """The lower bounds that the `present` rows suggest, by parameter."""
+    def floors(self, x: Any, present: Array, rough: bool) -> dict[str, Array]:
+        """Lower bounds on variances from the `present` rows; cheap overestimates if `rough`."""
         return {}
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
@@ -159,6 +181,14 @@ class Family(Parameterized):
 
 class BlockFamily(Family):
     """A family that is written once, as its `kernel` and `maximize_under`."""
+
+    def __init_subclass__(cls) -> None:
+        if derived := vars(cls).keys() & {"log_prob", "statistics", "maximize"}:
+            raise TypeError(
+                f"fits would not call {cls.__name__}.{min(derived)}: override kernel or "
+                "maximize_under, or subclass jb.Family"
+            )
+        super().__init_subclass__()
 
     def log_prob(self, x: Any) -> Array:
         return self.kernel(Workload()).score(self._block(x)).T

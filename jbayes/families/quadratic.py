@@ -96,7 +96,9 @@ def expanded(mean: Array, covariance: Array, whitener: Array) -> tuple[Array, Ke
         i, j = np.triu_indices(d + 1)
         place = np.zeros((d + 1, d + 1), int)
         place[i, j] = place[j, i] = np.arange(len(i))
-        form = jnp.block([[-precision, linear[:, :, None]], [linear[:, None], 2 * level[:, None, None]]])
+        form = jnp.block(
+            [[-precision, linear[:, :, None]], [linear[:, None], 2 * level[:, None, None]]]
+        )
         coefficients = jnp.where(i == j, form[:, i, j] / 2, form[:, i, j])
 
         def pairs(x: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.parameters import under
+from jbayes.numerics.parameters import Parameter, under
 from jbayes.numerics.struct import Struct
 
 
@@ -31,8 +31,16 @@ class Rules(Struct):
         """`new`, but `old` in the fixed entries."""
         return jnp.where(self.fixed[name], old, new) if name in self.fixed else new
 
+    def floored(self, name: str, parameter: Parameter) -> Array:
+        """The parameter's value, with its free entries raised to their floor if it has one."""
+        value = parameter.value
+        if name not in self.floor:
+            return value
+        return self.keep(name, value, parameter.constraint.raise_to(value, self.floor[name]))
+
     def probabilities(self, name: str, old: Array, counts: Array) -> Array:
         """The M-step of any parameter that sums to 1, under an optional Dirichlet prior."""
-        if name in self.prior:
-            counts = counts + (self.prior[name].concentration - 1)
-        return SIMPLEX.share_out(counts, old, self.mask(name, old))
+        return SIMPLEX.share_out(self.with_prior(name, counts), old, self.mask(name, old))
+
+    def with_prior(self, name: str, counts: Array) -> Array:
+        return counts + (self.prior[name].concentration - 1) if name in self.prior else counts

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbayes.numerics.arrays import num_rows
+
 R = TypeVar("R")
 
 
@@ -19,6 +21,41 @@ def anywhere(flag: Array) -> Array:
 @anywhere.def_vmap
 def _anywhere_in_batch(size: int, batched: list, flag: Array) -> tuple[Array, bool]:
     return anywhere(jnp.any(flag)), False
+
+
+def map_in_groups(function: Callable[[Any], R], batch: Any, size: int) -> R:
+    """`vmap` over at most `size` members at a time. Unlike `lax.map`, it compiles one group."""
+    n = num_rows(batch)
+    if size == 1:
+        return lax.map(function, batch)
+    if size >= n:
+        return jax.vmap(function)(batch)
+    groups = -(-n // size)
+    members = jnp.minimum(jnp.arange(groups * -(-n // groups)), n - 1).reshape(groups, -1)
+    results = lax.map(jax.vmap(function), jax.tree.map(lambda leaf: leaf[members], batch))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], results)
+
+
+def grouped_under_vmap(function: Callable[..., R], size: int) -> Callable[..., R]:
+    """Make `vmap` run `function` in groups, which stay in cache and wait only for each other."""
+    grouped = jax.custom_batching.custom_vmap(function)
+
+    @grouped.def_vmap
+    def rule(n: int, batched: list, *args: Any) -> tuple[R, Any]:
+        flags = jax.tree.leaves(batched)
+
+        def mapped(*args: Any) -> R:
+            leaves, structure = jax.tree.flatten(args)
+
+            def one(own: dict) -> R:
+                return function(*structure.unflatten(own.get(i, x) for i, x in enumerate(leaves)))
+
+            return map_in_groups(one, {i: x for i, x in enumerate(leaves) if flags[i]}, size)
+
+        results = grouped_under_vmap(jax.jit(mapped), max(size // n, 1))(*args)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return grouped
 
 
 def fast_or_exact(safe: Array, fast: Callable[..., R], exact: Callable[..., R], *args: Any) -> R:

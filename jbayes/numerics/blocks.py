@@ -39,23 +39,39 @@ def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> A
     if n <= size:
         return function(rows_last(rows), jnp.ones(n, bool))
 
-    def term(start: Array) -> Any:
+    def term(_: None, start: Array) -> tuple[None, Any]:
         moved = jnp.minimum(start, n - size)
-        return function(_block(rows, moved, size), moved + jnp.arange(size) >= start)
+        return None, function(_block(rows, moved, size), moved + jnp.arange(size) >= start)
 
-    def add(carry: tuple[Any, Any], start: Array) -> tuple[tuple[Any, Any], None]:
-        total, lost = carry
-        owed = jax.tree.map(jnp.add, term(start), lost)
-        grown = jax.tree.map(jnp.add, total, owed)
-        return (grown, jax.tree.map(_rounding, total, owed, grown)), None
-
-    starts = jnp.arange(0, n, size)
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, starts[0]))
-    return lax.scan(jax.checkpoint(add, prevent_cse=False), (zero, zero), starts)[0][0]
+    return scan_sum(jax.checkpoint(term, prevent_cse=False), None, jnp.arange(0, n, size))[1]
 
 
-def _rounding(total: Array, term: Array, grown: Array) -> Array:
-    return lax.stop_gradient(jnp.where(jnp.isfinite(grown), term - (grown - total), 0))
+def scan_sum(step: Callable, carry: Any, inputs: Any, reverse: bool = False) -> tuple[Any, Any]:
+    """`lax.scan` that adds its outputs up instead of stacking them."""
+
+    def add(state: tuple, one: Any) -> tuple[tuple, None]:
+        carry, term = step(state[0], one)
+        return (carry, add_compensated(state[1], term)), None
+
+    step = jax.jit(step)  # traced once, for its shapes and for the loop
+    first = jax.tree.map(lambda leaf: leaf[0], inputs)
+    if num_rows(inputs) == 1:
+        return step(carry, first)
+    zero = jax.tree.map(jnp.zeros_like, step.eval_shape(carry, first)[1])
+    carry, (total, _) = lax.scan(add, (carry, (zero, zero)), inputs, reverse=reverse)[0]
+    return carry, total
+
+
+def add_compensated(running: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
+    """Kahan's step on pytrees. `running` is the total, and what rounding has kept out of it."""
+
+    def rounding(total: Array, term: Array, grown: Array) -> Array:
+        return lax.stop_gradient(jnp.where(jnp.isfinite(grown), term - (grown - total), 0))
+
+    total, lost = running
+    owed = jax.tree.map(jnp.add, term, lost)
+    grown = jax.tree.map(jnp.add, total, owed)
+    return grown, jax.tree.map(rounding, total, owed, grown)
 
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:

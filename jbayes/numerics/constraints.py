@@ -5,9 +5,11 @@ extrapolation and the variety of starts all follow from it.
 """
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbayes.numerics import covariances
@@ -30,6 +32,10 @@ class Constraint:
         """Which entries stand for a free coordinate. Their number depends on `fixed` alone."""
         return ~fixed
 
+    def count(self, fixed: Any) -> Any:
+        """The number of free coordinates."""
+        return (~fixed).sum()
+
     def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
         """The value that lies `step` away in free coordinates. Zeros stay zeros."""
         return value + unit * step
@@ -49,6 +55,24 @@ class Constraint:
     def margin(self, value: Array) -> Array:
         """The distance to a boundary on which a maximum may lie."""
         return jnp.full_like(value, jnp.inf)
+
+    def is_left_over(self, value: Array, zeros: Array) -> Array | bool:
+        """Which entries are on a boundary only because others are at these `zeros`."""
+        return False
+
+    def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
+        """The value, moved about `margin` away from such a boundary."""
+        return value
+
+    def is_collapsed(self, value: Array, floor: Array) -> Array:
+        return value <= 1.001 * floor
+
+    def variances(self, value: Array) -> Array:
+        """The entries that a floor bounds."""
+        return value
+
+    def raise_to(self, value: Array, floor: Array) -> Array:
+        return jnp.maximum(value, floor)
 
     def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         """Pull a start away from the boundary. `shares` are the components' parts of the data."""
@@ -93,6 +117,9 @@ class Nonnegative(Positive):
     def margin(self, value: Array) -> Array:
         return value
 
+    def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
+        return jnp.maximum(value, margin * jnp.minimum(value.mean(axis=0), 1))
+
     def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         return jnp.maximum(value, amount * jnp.clip(_toward_typical(value, shares, 1), 1e-6, 1) / 2)
 
@@ -121,8 +148,13 @@ class Probability(Constraint):
     def margin(self, value: Array) -> Array:
         return jnp.minimum(value, 1 - value)
 
+    def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
+        return jnp.clip(value, margin, 1 - margin)
+
     def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
-        return value + amount * (jax.random.uniform(key, value.shape, value.dtype, 0.01, 0.99) - value)
+        return value + amount * (
+            jax.random.uniform(key, value.shape, value.dtype, 0.01, 0.99) - value
+        )
 
 
 class Simplex(Nonnegative):
@@ -143,6 +175,15 @@ class Simplex(Nonnegative):
     def coordinates(self, value: Array, fixed: Array) -> Array:
         largest = jnp.where(fixed, -1, value).argmax(axis=-1, keepdims=True)
         return ~fixed & (jnp.arange(value.shape[-1]) != largest)
+
+    def count(self, fixed: Any) -> Any:
+        return (~fixed).sum() - (~fixed).any(axis=-1).sum()
+
+    def is_left_over(self, value: Array, zeros: Array) -> Array:
+        return zeros.any(axis=-1, keepdims=True) & (value == value.sum(axis=-1, keepdims=True))
+
+    def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
+        return self.share_out(value + margin / value.shape[-1], value, fixed)
 
     def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
         step = jnp.where(fixed | (value == 0), -jnp.inf, step)
@@ -174,6 +215,15 @@ class Covariance(Positive):
     def coordinates(self, value: Array, fixed: Array) -> Array:
         return jnp.tril(~fixed)
 
+    def count(self, fixed: Any) -> Any:
+        return (~fixed & np.tri(fixed.shape[-1], dtype=bool)).sum()
+
+    def is_collapsed(self, value: Array, floor: Array) -> Array:
+        flat = super().is_collapsed(covariances.diagonal(value), floor).any(axis=-1)
+        return jnp.broadcast_to(
+            (flat | covariances.is_singular(value))[..., None, None], value.shape
+        )
+
     def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
         stretch = covariances.from_diagonal(jnp.exp(covariances.diagonal(step) / 2))
         return self.from_root(matmul(self.root(value), stretch + jnp.tril(step, -1)), value, fixed)
@@ -186,6 +236,12 @@ class Covariance(Positive):
 
     def unit(self, value: Array) -> Array:
         return jnp.sqrt(covariances.diagonal(value))[..., None]
+
+    def variances(self, value: Array) -> Array:
+        return covariances.diagonal(value)
+
+    def raise_to(self, value: Array, floor: Array) -> Array:
+        return covariances.make_definite(value, floor)
 
 
 REAL = Constraint()

@@ -60,7 +60,9 @@ def _jitter(matrices: Array) -> Array:
 
 def make_definite(matrices: Array, floor: Array) -> Array:
     """Raise the diagonal to `floor`, and add jitter to the matrices that need it."""
-    raised = jnp.where(jnp.eye(matrices.shape[-1], dtype=bool), floor[..., None], -jnp.inf)
+    raised = jnp.where(
+        jnp.eye(matrices.shape[-1], dtype=bool), jnp.asarray(floor)[..., None], -jnp.inf
+    )
     matrices = jnp.maximum(symmetric(matrices), raised)
     jitter = _jitter(matrices)
     sound, mendable = is_definite(jnp.stack([matrices - jitter, matrices + jitter]))

@@ -3,6 +3,10 @@
 from typing import NamedTuple
 
 
+def _power_of_two_below(n: int) -> int:
+    return max(1 << n.bit_length() >> 1, 1)
+
+
 class Shapes(NamedTuple):
     """How work is cut up on one kind of device."""
 
@@ -12,12 +16,64 @@ class Shapes(NamedTuple):
     block_entries: int
     #: The fewest and the most rows in a block.
     block_rows: tuple[int, int]
+    #: The most lanes that a chain is cut into, and the most rows that are left in one.
+    lane_limit: int
+    single_lane: int
+    #: The most steps in a chunk of linked lanes, and how many of a scan's are unrolled.
+    chunk: int
+    unroll: int
+    #: The entries, over all rows, that the fits which run together should hold.
+    batch_entries: int
 
     def rows_per_block(self, width: int) -> int:
         """The block size for work that holds `width` numbers for each row."""
         fewest, most = self.block_rows
-        return min(max(1 << (self.block_entries // width).bit_length() >> 1, fewest), most)
+        return min(max(_power_of_two_below(self.block_entries // width), fewest), most)
+
+    def most_lanes(self, states: int, block: int) -> int:
+        return min(self.lane_limit, block, max(16, 32 * self.block_entries // states**2))
+
+    def lanes(self, rows: int, states: int, block: int) -> int:
+        """Enough lanes to fill the device, each long enough for its guess to be cheap."""
+        if rows <= self.single_lane:
+            return 1
+        wanted = rows // 64 if self.wide else max(rows // 200, min(rows // 64, 64))
+        return _power_of_two_below(min(wanted, self.most_lanes(states, block), rows // states))
+
+    def keeps_whole(self, sequences: int, length: int, lanes: int) -> bool:
+        """Whether sequences of one length are better left uncut, which needs no guesses."""
+        return length <= 256 if self.wide else 4 * sequences >= lanes and sequences >= 8
+
+    def warm_up(self, length: int) -> int:
+        """The steps from which a lane's message is guessed."""
+        return min(length, 64 if self.wide else min(max(length // 8, 24), 128))
+
+    def affords_responses(self, states: int, lanes: int) -> bool:
+        """Whether running each lane from every state beats running the lanes in turn."""
+        return states**3 * lanes <= 4 * self.block_entries if self.wide else states <= 4
+
+    def fits_at_once(self, entries: int) -> int:
+        """How many fits run together, if each holds `entries` numbers."""
+        return min(max(self.batch_entries // entries, 1), 1 << 16 if self.wide else 32)
 
 
-CPU = Shapes(wide=False, block_entries=1 << 17, block_rows=(256, 4096))
-GPU = Shapes(wide=True, block_entries=1 << 26, block_rows=(256, 1 << 22))
+CPU = Shapes(
+    wide=False,
+    block_entries=1 << 17,
+    block_rows=(256, 4096),
+    lane_limit=1024,
+    single_lane=1280,
+    chunk=16,
+    unroll=1,
+    batch_entries=1 << 15,
+)
+GPU = Shapes(
+    wide=True,
+    block_entries=1 << 26,
+    block_rows=(256, 1 << 22),
+    lane_limit=1 << 15,
+    single_lane=320,
+    chunk=64,
+    unroll=8,
+    batch_entries=1 << 27,
+)

@@ -10,6 +10,10 @@ from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
 _INSPECTED_ROWS = 256
 
 
+class Unreadable(str):
+    """The error of a column without numbers. It is raised only if a model asks for the column."""
+
+
 def as_data(x: ArrayLike, name: str = "x") -> Any:
     """Observations as an array. Host data become NumPy floats, if the float type can hold them."""
     if isinstance(x, jax.Array):
@@ -30,7 +34,9 @@ def _numbers(x: Any, name: str) -> np.ndarray:
     """Real numbers, with NaN for masked cells, None and the missing values of data frames."""
     if isinstance(x, np.ma.MaskedArray):
         return x.astype(float).filled(np.nan)
-    if str(getattr(x, "dtype", "")).lower().startswith(("categor", "enum")):
+    if isinstance(x, Unreadable):
+        raise ValueError(x)
+    if is_categorical(x):
         raise ValueError(f"{name} is categorical: turn it into codes with jb.encode")
     try:
         values = np.asarray(x)
@@ -54,6 +60,11 @@ def _numbers(x: Any, name: str) -> np.ndarray:
             )
         numbers[position] = cell
     return numbers
+
+
+def is_categorical(column: Any) -> bool:
+    """Whether a pandas or polars column declares its cells to be levels."""
+    return type(getattr(column, "dtype", None)).__name__.startswith(("Categorical", "Enum"))
 
 
 def is_missing(cell: Any) -> bool:

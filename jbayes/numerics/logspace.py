@@ -44,3 +44,8 @@ def logsumexp(logits: Array) -> Array:
 def weighted(weights: Array, values: Array) -> Array:
     """A product in which a weight of 0 silences even an infinity."""
     return weights * jnp.where(weights == 0, 0, values)
+
+
+def as_probabilities(shares: Array) -> Array:
+    """Rows scaled to sum to 1. Nothing can be said of an impossible row, so it is NaN."""
+    return divide(shares, shares.sum(axis=-1, keepdims=True), jnp.nan)

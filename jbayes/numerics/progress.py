@@ -1,9 +1,14 @@
 """A progress bar for compiled loops."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 from jax import Array
+
+from jbayes.numerics.batching import anywhere
+
+R = TypeVar("R")
 
 
 def reporter(name: str, total: int | None = None) -> Any:
@@ -24,3 +29,14 @@ def reporter(name: str, total: int | None = None) -> Any:
             bars.pop().close()
 
     return lambda advance, done=False: jax.debug.callback(show, advance, done)
+
+
+def progress_bar(name: str, run: Callable[[Callable], R], show: bool) -> R:
+    """`run(report)`, under a bar that closes when its result is there, if one is to be shown."""
+    if not show:
+        return run(lambda advance: None)
+    report = reporter(name)
+    result = run(report)
+    last = jax.tree.leaves(result)[0]
+    report(0, anywhere((last == last) | (last != last)))
+    return result

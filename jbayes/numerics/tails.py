@@ -101,7 +101,7 @@ def student_tail(df: ArrayLike, t: ArrayLike) -> Array:
     return beta_cdf(df / 2, 0.5, 1 / (1 + ratio), rest=1 / (1 + 1 / ratio))
 
 
-def _first_crossing(reached: Callable[[Array], Array], high: Array) -> Array:
+def first_crossing(reached: Callable[[Array], Array], high: Array) -> Array:
     """The least float in [0, high] at which a monotone condition holds; `high` if there is none.
 
     Non-negative floats are ordered as their bits are, so bisection on those ends on the last bit.
@@ -127,7 +127,7 @@ def _both_tails(cdf: Callable[..., Array], tail: Array, high: Array) -> Array:
         probability = cdf(x, upper=upper)
         return jnp.where(upper, probability <= tail, probability >= tail)
 
-    return _first_crossing(reached, jnp.stack([high, high]))
+    return first_crossing(reached, jnp.stack([high, high]))
 
 
 def gamma_interval(shape: Array, tail: Array) -> Array:
@@ -145,5 +145,5 @@ def beta_interval(a: Array, b: Array, tail: Array) -> Array:
 def student_interval(df: Array, tail: Array) -> Array:
     """The two points that each cut `tail` off Student's t, on a first axis."""
     df, tail = jnp.broadcast_arrays(*as_floats(df, tail))
-    t = _first_crossing(lambda t: student_tail(df, t) <= 2 * tail, jnp.full_like(df, jnp.inf))
+    t = first_crossing(lambda t: student_tail(df, t) <= 2 * tail, jnp.full_like(df, jnp.inf))
     return jnp.stack([-t, t])

@@ -1,0 +1,133 @@
+"""The three arithmetics that one recursion runs in. States come first in arrays, lanes last.
+
+A matrix is `(K, K, 1)`, or `(K, K, lanes)` if each lane has its own.
+"""
+
+import functools
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbayes.numerics.arrays import matmul
+from jbayes.numerics.logspace import add_up, finite, log, logsumexp, normalize
+
+#: Up to this many states, a product written out as a sum fuses with its neighbours.
+_FEW = 4
+
+
+def _apply(matrix: Array, vectors: Array) -> Array:
+    """sum_i matrix[i, j] vectors[i]."""
+    if len(matrix) <= _FEW or matrix.shape[-1] > 1:
+        return add_up(matrix * vectors[:, None])
+    return matmul(matrix[..., 0].T, vectors)
+
+
+def tolerance(values: Array) -> float:
+    """How far rounding alone can part two runs of one lane."""
+    return 32 * float(jnp.finfo(values.dtype).eps)
+
+
+class Log:
+    """Log-probabilities: always right, at K^2 exponentials a step."""
+
+    #: The prediction for a first step, whose emissions carry the initial law.
+    one = 0.0
+
+    def encode(self, probabilities: Array) -> Array:
+        return log(probabilities)
+
+    def to_log(self, values: Array) -> Array:
+        return values
+
+    def to_probability(self, values: Array) -> Array:
+        return jnp.exp(values)
+
+    def from_log(self, values: Array) -> Array:
+        return values
+
+    def total(self, values: Array) -> Array:
+        return logsumexp(values)
+
+    def update(self, prediction: Array, evidence: Array) -> tuple[Array, Array]:
+        """Bayes' rule: the belief, and the normaliser."""
+        # Shifting the evidence first keeps an outlier from rounding the prediction away.
+        peak = lax.stop_gradient(prediction + evidence).max(axis=0)
+        joint = prediction + (evidence - finite(peak))
+        rest = self.total(joint)
+        return joint - finite(rest), peak + rest
+
+    def predict(self, belief: Array, matrix: Array) -> Array:
+        return self.total(belief[:, None] + matrix)
+
+    def agree(self, guess: Array, truth: Array) -> Array:
+        apart = jnp.abs(guess - truth) > tolerance(truth) * (1 + jnp.abs(finite(truth)) / 8)
+        return ~apart.any(axis=0)
+
+    def is_safe(self, predictions: Array, normalizers: Array) -> Array:
+        return jnp.asarray(True)
+
+    def look_back(self, belief: Array, matrix: Array, later: Array, weight: Array) -> tuple:
+        """The smoothed law of a step from the `later` one, and its share in `count_moves`."""
+        moves = normalize(belief[:, None] + matrix)[0] * later
+        return add_up(moves.swapaxes(0, 1)), (moves * weight).sum(axis=-1, keepdims=True)
+
+    def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
+        """The expected `(K, K)` moves in a block of steps."""
+        return shares.sum(axis=-1)
+
+
+class MaxPlus(Log):
+    """Log-probabilities of best paths."""
+
+    def total(self, values: Array) -> Array:
+        few = len(values) <= _FEW
+        return functools.reduce(jnp.maximum, list(values)) if few else values.max(axis=0)
+
+    def update(self, prediction: Array, evidence: Array) -> tuple[Array, Array]:
+        peak = self.total(prediction + evidence)
+        return prediction + (evidence - finite(peak)), peak
+
+
+class Scaled(Log):
+    """Probabilities, normalised at each step: several times faster, and right if `is_safe`."""
+
+    one = 1.0
+
+    def encode(self, probabilities: Array) -> Array:
+        return probabilities
+
+    def to_log(self, values: Array) -> Array:
+        return jnp.log(values)
+
+    def to_probability(self, values: Array) -> Array:
+        return values
+
+    def from_log(self, values: Array) -> Array:
+        return jnp.exp(values)
+
+    def update(self, prediction: Array, evidence: Array) -> tuple[Array, Array]:
+        joint = prediction * evidence
+        total = add_up(joint)
+        return joint * (1 / total), total
+
+    def predict(self, belief: Array, matrix: Array) -> Array:
+        return _apply(matrix, belief)
+
+    def agree(self, guess: Array, truth: Array) -> Array:
+        return ~(jnp.abs(guess - truth) > tolerance(truth) * truth).any(axis=0)
+
+    def is_safe(self, predictions: Array, normalizers: Array) -> Array:
+        """Underflow takes at most tiny / normaliser from a belief. That is harmless as long as
+        it is below the rounding of every prediction that the belief goes into."""
+        limits = jnp.finfo(predictions.dtype)
+        return predictions.min() * normalizers.min() > len(predictions) * limits.tiny / limits.eps
+
+    def look_back(self, belief: Array, matrix: Array, later: Array, weight: Array) -> tuple:
+        surprise = later / jnp.maximum(_apply(matrix, belief), jnp.finfo(belief.dtype).tiny)
+        return belief * _apply(matrix.swapaxes(0, 1), surprise), surprise * weight
+
+    def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
+        return matrix[..., 0] * matmul(beliefs, shares.T)
+
+
+LOG, MAX_PLUS, SCALED = Log(), MaxPlus(), Scaled()

@@ -1,0 +1,96 @@
+"""Filtered and smoothed laws of whole streams, in the steps' own order.
+
+The fast routes loop until their guesses agree, which derivatives cannot follow. So each function
+here is differentiated as its plain twin: one lane, in log space.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.chain.arithmetic import LOG, SCALED, Log
+from jbayes.chain.forward import Filtered, forward
+from jbayes.chain.smoothing import smooth
+from jbayes.chain.stream import Chain, Steps, Stream, Track
+from jbayes.numerics.batching import fast_or_exact
+from jbayes.numerics.derivatives import push_forward
+
+
+def _differentiated_plainly(function: Callable[..., Any]) -> Callable[[Chain, Stream], Any]:
+    fast = jax.custom_jvp(lambda chain, stream: function(chain, stream, False))
+    plain = functools.partial(push_forward, lambda chain, stream: function(chain, stream, True))
+    fast.defjvp(plain, symbolic_zeros=True)
+    return fast
+
+
+def run_filter(
+    chain: Chain, stream: Stream, report: Callable[[Log, Steps, Filtered], Any], plain: bool
+) -> tuple[Any, Track]:
+    """The stacked reports of the fastest forward pass that is right, and the track they lie on."""
+    track = stream.in_lanes(len(chain.initial), plain=plain)
+
+    def run(arithmetic: Log) -> tuple[Any, Array]:
+        return forward(arithmetic, chain, track, functools.partial(report, arithmetic))
+
+    if plain:
+        return run(LOG)[0], track
+    reports, right = run(SCALED)
+    return fast_or_exact(right, lambda: reports, lambda: run(LOG)[0]), track
+
+
+@_differentiated_plainly
+def log_beliefs(chain: Chain, stream: Stream, plain: bool) -> Array:
+    """`(N, K)` logs of P(state | rows so far). Those too small to matter to anything may be -inf."""
+    logs, track = run_filter(chain, stream, lambda way, _, now: way.to_log(now.belief), plain)
+    return track.layout.join(logs)
+
+
+@_differentiated_plainly
+def smoothed(chain: Chain, stream: Stream, plain: bool) -> Array:
+    """`(N, K)` values of P(state | all rows), up to rounding; zeros in an impossible sequence."""
+    track = stream.in_lanes(len(chain.initial), plain=plain)
+    return track.layout.join(smooth(chain, track, lambda _, laws, __: laws, plain=plain)[1])
+
+
+@_differentiated_plainly
+def expectations(chain: Chain, stream: Stream, plain: bool) -> tuple[Array, Array, Array]:
+    """The weighted log-likelihood, `smoothed`, and the weighted expected moves `(K, K)`."""
+    track = stream.in_lanes(len(chain.initial), plain=plain)
+    total, (laws, moves) = smooth(chain, track, lambda _, *kept: kept, plain=plain)
+    return total, track.layout.join(laws), moves.sum(axis=0)
+
+
+@_differentiated_plainly
+def log_messages(chain: Chain, stream: Stream, plain: bool) -> Filtered:
+    """The whole forward pass in log space, which is right even for the least likely state."""
+    track = stream.in_lanes(len(chain.initial), plain=plain)
+    return jax.tree.map(track.layout.join, forward(LOG, chain, track, lambda _, now: now)[0])
+
+
+def log_alpha(chain: Chain, stream: Stream) -> Array:
+    """`(N, K)` values of log P(rows so far, state)."""
+    filtered = log_messages(chain, stream)
+    return filtered.belief + _running_totals(filtered.increment, stream.steps.first)[:, None]
+
+
+def log_beta(chain: Chain, stream: Stream) -> Array:
+    """`(N, K)` values of log P(later rows | state): the forward pass of the mirrored chain."""
+    steps = jax.tree.map(lambda leaf: leaf[::-1], stream.steps)
+    steps = steps._replace(first=steps.last, last=steps.first)
+    mirrored = Chain(jnp.ones_like(chain.initial), chain.transition.T, chain.emissions)
+    filtered = log_messages(mirrored, stream.replace(steps=steps))
+    earlier = jnp.where(steps.first, 0, jnp.roll(filtered.increment, 1))
+    return (filtered.prediction + _running_totals(earlier, steps.first)[:, None])[::-1]
+
+
+def _running_totals(values: Array, first: Array) -> Array:
+    """Cumulative sums that restart with each sequence, added pairwise to keep their precision."""
+
+    def add(before: tuple[Array, Array], after: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.where(after[1], after[0], before[0] + after[0]), before[1] | after[1]
+
+    return jax.lax.associative_scan(add, (values, first))[0]

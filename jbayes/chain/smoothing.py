@@ -1,0 +1,89 @@
+"""The backward recursion, on smoothed probabilities themselves.
+
+    smoothed[t, i] = belief[t, i] sum_j transition[i, j] smoothed[t + 1, j] / prediction[t + 1, j]
+
+It needs no emissions, and its messages are probabilities, which cannot overflow.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbayes.chain.arithmetic import LOG, SCALED, Log, tolerance
+from jbayes.chain.forward import Filtered, forward, matrices
+from jbayes.chain.relay import Recursion, relay
+from jbayes.chain.stream import Chain, Steps, Track, as_block, by_state, by_step
+from jbayes.numerics.arrays import matmul
+from jbayes.numerics.batching import fast_or_exact
+from jbayes.numerics.logspace import divide
+
+#: A chunk's steps, its smoothed probabilities and its expected `(K, K)` moves -> what to keep.
+Report = Callable[[Steps, Array, Any], Any]
+
+
+def backward(
+    arithmetic: Log, chain: Chain, track: Track, beliefs: Array, report: Report, add: bool
+) -> Any:
+    """Stack or `add` `report` over the chunks, given `forward`'s beliefs in the same arithmetic."""
+    matrix = matrices(arithmetic, chain)
+    states, dtype = len(chain.initial), chain.initial.dtype
+
+    def step(later: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
+        belief, last, weight, transition = inputs
+        smoothed, share = arithmetic.look_back(belief, matrix(transition), later, weight)
+        smoothed = jnp.where(last, arithmetic.to_probability(belief), smoothed)
+        return smoothed, (smoothed, share)
+
+    def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Any]:
+        steps, beliefs = inputs
+        weights = steps.counted((~steps.last).astype(dtype))
+        scanned = by_step((beliefs, steps.last, weights, steps.transition))
+        later, outputs = lax.scan(
+            step, later, scanned, reverse=True, unroll=track.layout.shapes.unroll
+        )
+        smoothed, shares = by_state(outputs)
+        moves = None
+        if chain.transition is not None:
+            moves = arithmetic.count_moves(as_block(beliefs), matrix(None), as_block(shares))
+        # The recursion conserves the total, so it would never forget what rounding does to it.
+        return divide(later, later.sum(axis=0)), report(steps, smoothed, moves)
+
+    def agree(guess: Array, truth: Array) -> Array:
+        return ~(jnp.abs(guess - truth) > tolerance(truth) / 2).any(axis=0)
+
+    def combine(message: Array, responses: Array, _: None, lane: Array) -> Array:
+        restarts = track.steps.last[..., lane].any()
+        return jnp.where(restarts, responses[0], matmul(message, responses))
+
+    recursion = Recursion(chunk, agree, reverse=True)
+    if arithmetic is not SCALED:  # which gets here only with a chain that forgets
+        recursion = recursion._replace(
+            basis=jnp.eye(states, dtype=dtype)[..., None], combine=combine
+        )
+    blank = jnp.full((states, track.layout.lanes), 1 / states, dtype)
+    return relay(
+        recursion, (track.steps, beliefs), track.layout, blank, track.steps.last[-1, -1], add=add
+    )[0]
+
+
+def smooth(
+    chain: Chain, track: Track, report: Report, *, add: bool = False, plain: bool = False
+) -> tuple[Array, Any]:
+    """The weighted log-likelihood and the stacked reports, by the fastest route that is right."""
+
+    def keep(steps: Steps, filtered: Filtered) -> tuple[Array, Array]:
+        return filtered.belief, steps.counted(filtered.increment).sum()
+
+    def finish(arithmetic: Log, kept: tuple[Array, Array]) -> tuple[Array, Any]:
+        beliefs, totals = kept
+        return totals.sum(), backward(arithmetic, chain, track, beliefs, report, add)
+
+    def exact() -> tuple[Array, Any]:
+        return finish(LOG, forward(LOG, chain, track, keep)[0])
+
+    if plain:
+        return exact()
+    kept, right = forward(SCALED, chain, track, keep)
+    return fast_or_exact(right, lambda: finish(SCALED, kept), exact)

@@ -1,0 +1,163 @@
+"""Sequences as one stream of rows, and the stream cut into lanes that run side by side."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.numerics.hardware import Shapes
+from jbayes.numerics.struct import Struct, static
+
+
+class Emissions(Struct):
+    """Turns blocks of rows, with the row axis last, into `(K, n)` log-emissions.
+
+    This one takes rows that are log-emissions already.
+    """
+
+    def scorer(self) -> Callable[[Any], Array]:
+        return lambda block: block
+
+
+class Chain(NamedTuple):
+    initial: Array
+    #: `(K, K)`, or None if each step brings its own.
+    transition: Any
+    emissions: Emissions
+
+
+class Steps(NamedTuple):
+    """What is known of each step. Padding is a sequence of one step that is not `live`."""
+
+    rows: Any
+    first: Array
+    last: Array
+    live: Array
+    weight: Any = None
+    #: The matrix that leads from each step to the next, if it varies.
+    transition: Any = None
+
+    def counted(self, values: Array) -> Array:
+        """`values` times each step's weight, and exactly 0 where a step does not count."""
+        values = jnp.where(self.live, values, 0)
+        return values if self.weight is None else values * self.weight
+
+
+class Layout(NamedTuple):
+    """`lanes` stretches of `length` steps each, worked through `chunk` steps at a time."""
+
+    rows: int
+    lanes: int
+    length: int
+    chunk: int
+    #: Whether a sequence can run on from one lane into the next.
+    linked: bool
+    shapes: Shapes
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.length // self.chunk)
+
+    @property
+    def warm_chunks(self) -> int:
+        """The chunks from which a lane's message is guessed."""
+        return min(-(-self.shapes.warm_up(self.length) // self.chunk), self.chunks)
+
+    def cut(self, array: Array, padding: Any = None) -> Array:
+        """`(N, ...)` -> `(chunks, ..., chunk, lanes)`."""
+
+        def pad(array: Array, axis: int, size: int) -> Array:
+            widths = [(0, size - array.shape[axis] if i == axis else 0) for i in range(array.ndim)]
+            return jax.lax.pad(
+                array, jnp.asarray(padding or 0, array.dtype), [(*w, 0) for w in widths]
+            )
+
+        array = pad(array, 0, self.lanes * self.length)
+        array = pad(
+            array.reshape(self.lanes, self.length, *array.shape[1:]), 1, self.chunks * self.chunk
+        )
+        array = array.reshape(self.lanes, self.chunks, self.chunk, *array.shape[2:])
+        return jnp.moveaxis(array, (2, 0), (-2, -1))
+
+    def join(self, array: Array) -> Array:
+        """Undo `cut`."""
+        array = jnp.moveaxis(array, (-2, -1), (2, 0))
+        rest = array.shape[3:]
+        return array.reshape(self.lanes, -1, *rest)[:, : self.length].reshape(-1, *rest)[
+            : self.rows
+        ]
+
+
+class Stream(Struct):
+    """All steps, in order."""
+
+    steps: Steps
+    #: Every sequence lies within one stretch of this many steps.
+    period: int = static()
+    #: About how many numbers scoring holds for each row.
+    width: int = static()
+    shapes: Shapes = static()
+
+    def in_lanes(self, states: int, *, plain: bool = False) -> "Track":
+        """Cut the stream for the device, or leave it in one lane if `plain`."""
+        rows = len(self.steps.first)
+        block = self.shapes.rows_per_block(max(states, self.width))
+        lanes = 1 if plain else self.shapes.lanes(rows, states, block)
+        length, sequences = -(-rows // lanes), rows // self.period
+        whole = lanes == 1 or self.shapes.keeps_whole(sequences, self.period, lanes)
+        if whole:
+            length = (
+                -(
+                    -sequences
+                    // min(self.shapes.most_lanes(states, block), sequences if lanes > 1 else 1)
+                )
+                * self.period
+            )
+            lanes = -(-rows // length)
+        chunks = -(-length // max(1, min(block // lanes, 512 if whole else self.shapes.chunk)))
+        chunk = -(-length // chunks)
+        # Padding may follow a whole sequence, but cannot stand where one runs on.
+        layout = Layout(
+            rows, lanes, length if whole else chunks * chunk, chunk, not whole, self.shapes
+        )
+
+        first, last, live = self.steps.first, self.steps.last, self.steps.live
+        flags = layout.cut(first, True), layout.cut(last, True), layout.cut(live)
+        rows, weight, transition = jax.tree.map(
+            layout.cut, (self.steps.rows, self.steps.weight, self.steps.transition)
+        )
+        # Padding repeats a real row, which any family can score without making NaN.
+        spare = jnp.argmax(live)
+
+        def fill(cut: Array, natural: Array) -> Array:
+            alive = jnp.expand_dims(flags[2], tuple(range(1, natural.ndim)))
+            return jnp.where(alive, cut, natural[spare][None, ..., None, None])
+
+        rows, transition = jax.tree.map(
+            fill, (rows, transition), (self.steps.rows, self.steps.transition)
+        )
+        return Track(Steps(rows, *flags, weight, transition), layout)
+
+
+class Track(Struct):
+    """Steps whose leaves are `(chunks, ..., chunk, lanes)`."""
+
+    steps: Steps
+    layout: Layout = static()
+
+
+def as_block(chunk: Any) -> Any:
+    """`(..., chunk, lanes)` -> `(..., n)`."""
+    return jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:-2], -1), chunk)
+
+
+def by_step(chunk: Any) -> Any:
+    """`(..., chunk, lanes)` -> `(chunk, ..., lanes)`, for `lax.scan`."""
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0), chunk)
+
+
+def by_state(scanned: Any) -> Any:
+    """Undo `by_step`."""
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2), scanned)

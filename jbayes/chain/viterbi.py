@@ -1,0 +1,78 @@
+"""Best paths and sampled paths: a forward pass, then one walk back."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbayes.chain.arithmetic import LOG, MAX_PLUS
+from jbayes.chain.forward import forward, matrices
+from jbayes.chain.marginals import log_beliefs
+from jbayes.chain.relay import Recursion, relay
+from jbayes.chain.stream import Chain, Steps, Stream, Track, by_step
+
+
+def best_paths(chain: Chain, stream: Stream) -> tuple[Array, Array]:
+    """The most probable state of each step, and increments that sum to the paths' log-joint."""
+    track = stream.in_lanes(len(chain.initial))
+    (scores, increments), _ = forward(
+        MAX_PLUS, chain, track, lambda steps, now: (now.belief, steps.counted(now.increment))
+    )
+    return walk_back(chain, track, scores), track.layout.join(increments)
+
+
+def draw_paths(key: Array, chain: Chain, stream: Stream, n: int) -> Array:
+    """`(n, N)` draws. With Gumbel noise on the beliefs, the best predecessor is a random one."""
+    track = stream.in_lanes(len(chain.initial))
+    scores = track.layout.cut(log_beliefs(chain, stream))
+
+    def one(key: Array) -> Array:
+        noise = jax.random.gumbel(key, scores.shape, scores.dtype, mode="high")
+        return walk_back(chain, track, scores + noise)
+
+    at_once = max(1, 16 * stream.shapes.block_entries // scores.size)
+    return lax.map(one, jax.random.split(key, n), batch_size=min(at_once, n))
+
+
+def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
+    """state[t] = argmax_i scores[t, i] + log transition[i, state[t + 1]]; -1 if there is none."""
+    matrix, count = matrices(LOG, chain), len(chain.initial)
+    index = jnp.arange(count, dtype=jnp.int32)[:, None]
+
+    def step(later: Array, inputs: tuple) -> tuple[Array, Array]:
+        score, last, transition = inputs
+        moves = matrix(transition)
+        if count <= 8 or transition is not None:
+            into = MAX_PLUS.total(
+                jnp.where(later == index[:, None], moves.swapaxes(0, 1), -jnp.inf)
+            )
+        else:
+            into = jnp.where(later < 0, -jnp.inf, moves[..., 0].T[later].T)
+        score = score + jnp.where(last, 0, into)
+        best = MAX_PLUS.total(score)
+        state = -MAX_PLUS.total(jnp.where(score == best, -index, -count))
+        state = jnp.where(best > -jnp.inf, state, -1)
+        return state, state
+
+    def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Array]:
+        steps, scores = inputs
+        scanned = by_step((scores, steps.last, steps.transition))
+        later, states = lax.scan(
+            step, later, scanned, reverse=True, unroll=track.layout.shapes.unroll
+        )
+        return later, jnp.where(steps.live, states, -1)
+
+    def combine(message: Array, responses: Array, _: None, lane: Array) -> Array:
+        restarts = track.steps.last[..., lane].any()
+        return jnp.where((message < 0) & ~restarts, -1, responses[message])
+
+    recursion = Recursion(chunk, jnp.equal, reverse=True, basis=index, combine=combine)
+    # A lane's last step seldom goes against its own score, so that is the first guess.
+    blank = (
+        scores[min(len(scores) - 1, track.layout.warm_chunks), :, 0]
+        .argmax(axis=0)
+        .astype(jnp.int32)
+    )
+    states, _ = relay(
+        recursion, (track.steps, scores), track.layout, blank, track.steps.last[-1, -1]
+    )
+    return track.layout.join(states)

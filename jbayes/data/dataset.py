@@ -1,0 +1,205 @@
+"""The one form in which models get their data."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.families import Family
+from jbayes.numerics.arrays import num_rows
+from jbayes.numerics.blocks import require_each
+from jbayes.numerics.struct import Struct, static
+from jbayes.numerics.verbs import require
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Excerpt(NamedTuple):
+    """The rows from which starts and floors are drawn."""
+
+    x: Any
+    weight: Array
+    labels: Any
+    #: How far through its sequence each row is, from 0 to 1.
+    progress: Array
+
+
+class Dataset(Struct):
+    """Rows, with what is known of them. A *unit* is a mixture's row or an HMM's sequence."""
+
+    #: `(N, ...)`, or `(B, T, ...)` if `padded`.
+    x: Any
+    #: One entry for each row, or None.
+    labels: Any
+    #: One entry for each unit, or None.
+    weight: Any
+    #: `(B,)`. None if units are rows or all `period` long. Rows past their sum only pad.
+    lengths: Any
+    #: Every unit lies within one stretch of this many rows.
+    period: int = static()
+    padded: bool = static()
+    complete: bool = static()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The axes that run over rows."""
+        return jax.tree.leaves(self.x)[0].shape[: 1 + self.padded]
+
+    def flat(self, tree: Any) -> Any:
+        axes = len(self.shape)
+        return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[axes:]), tree)
+
+    def unflat(self, tree: Any, padding: int = 0) -> Any:
+        """One entry for each row -> the layout that the rows came in."""
+        if not self.padded:
+            return tree
+        live = self.flags()[2]
+        return jax.tree.map(
+            lambda leaf: _where_rows(live, leaf, padding).reshape(*self.shape, *leaf.shape[1:]),
+            tree,
+        )
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.lengths is not None and not self.padded
+
+    def flags(self) -> tuple[Array, Array, Array]:
+        """For each row: whether it starts a sequence, whether it ends one, and whether it is real."""
+        n = int(np.prod(self.shape))
+        if self.is_ragged:
+            ends = jnp.cumsum(self.lengths)
+            live = jnp.arange(n) < ends[-1]
+            first = jnp.zeros(n, bool).at[ends - self.lengths].set(True, mode="drop") | ~live
+            return first, jnp.append(first[1:], True), live
+        time = jnp.broadcast_to(jnp.arange(self.period), (n // self.period, self.period))
+        length = self.period if self.lengths is None else self.lengths[:, None]
+        live = time < length
+        return ((time == 0) | ~live).ravel(), (time >= length - 1).ravel(), live.ravel()
+
+    def ends(self) -> tuple[Array, Array]:
+        """For each unit, the position after its last row, and its length."""
+        if self.is_ragged:
+            return jnp.cumsum(self.lengths), self.lengths
+        starts = jnp.arange(0, int(np.prod(self.shape)), self.period)
+        lengths = jnp.full_like(starts, self.period) if self.lengths is None else self.lengths
+        return starts + lengths, lengths
+
+    def concatenated(self) -> "Dataset":
+        """Concrete sequences, one after another on the host, with their lengths."""
+        if self.is_ragged:
+            return self
+        units = int(np.prod(self.shape)) // self.period
+        lengths = (
+            np.full(units, self.period, np.int32)
+            if self.lengths is None
+            else np.asarray(self.lengths)
+        )
+        rows = np.arange(self.period) < lengths[:, None] if self.padded else slice(None)
+        x, labels = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], (self.x, self.labels))
+        return self.replace(x=x, labels=labels, lengths=lengths, period=num_rows(x), padded=False)
+
+    def for_rows(self, values: Array) -> Array:
+        """One value for each unit -> one for each row."""
+        if self.is_ragged:
+            return jnp.repeat(values, self.lengths, total_repeat_length=self.shape[0])
+        return jnp.repeat(values, self.period)
+
+    def sum_units(self, values: Array) -> Array:
+        """One value for each row -> each unit's sum."""
+        if not self.is_ragged:
+            return values.reshape(-1, self.period).sum(axis=1)
+        # Sum pieces of at most 256 rows first: one running sum would lose a long sequence's digits.
+        units, n = len(self.lengths), len(values)
+        unit = self.for_rows(jnp.arange(units))
+        piece, pieces = unit + jnp.arange(n) // 256, units + n // 256
+        sums = jax.ops.segment_sum(values, piece, pieces, indices_are_sorted=True)
+        owner = jnp.zeros(pieces, unit.dtype).at[piece].set(unit)
+        return (
+            jnp.where(owner == jnp.arange(units)[:, None], sums, 0).sum(axis=1)
+            if units <= 16
+            else jax.ops.segment_sum(sums, owner, units)
+        )
+
+    def totals(self, dtype: Any) -> tuple[Array, Array]:
+        """The weighted number of rows, and the number of rows that have weight."""
+        units = int(np.prod(self.shape)) // self.period
+        if self.weight is None:
+            rows = jnp.asarray(
+                units * self.period if self.lengths is None else self.lengths.sum(), dtype
+            )
+            return rows, rows
+        lengths = self.period if self.lengths is None else self.lengths.astype(dtype)
+        return (self.weight * lengths).sum(), ((self.weight > 0).astype(dtype) * lengths).sum()
+
+    def cleaned(self, dtype: Any) -> "Dataset":
+        """With floats of one type, and a real row in place of whatever pads a batch."""
+        x, weight = jax.tree.map(lambda leaf: leaf.astype(dtype), (self.x, self.weight))
+        data = self.replace(x=x, weight=weight)
+        if not self.padded or self.lengths is None:
+            return data
+        live = jnp.arange(self.period) < self.lengths[:, None]
+        x = jax.tree.map(lambda leaf: _where_rows(live, leaf, leaf[self.lengths.argmax(), 0]), x)
+        return data.replace(
+            x=x, labels=jax.tree.map(lambda leaf: jnp.where(live, leaf, -1), self.labels)
+        )
+
+    def check(self, family: Family, k: int) -> None:
+        if self.lengths is not None:
+            limit = self.period if self.padded else self.shape[0]
+            fits = (self.lengths >= 0) & (self.lengths <= limit)
+            require(fits, "lengths", f"it must lie from 0 to {limit}", self.lengths)
+        family.check_data(self.x, "x")
+        if self.labels is not None:
+            rule = f"a label is a whole number from 0 to {k - 1}, or -1 where it is unknown"
+            require_each(lambda z: (z >= -1) & (z < k) & (z % 1 == 0), self.labels, "labels", rule)
+        self.check_weight()
+
+    def check_weight(self) -> None:
+        if self.weight is not None:
+            rule = "it must be finite and at least 0"
+            require_each(lambda w: (w >= 0) & (w < jnp.inf), self.weight, "sample_weight", rule)
+
+    def excerpt(self, size: int) -> Excerpt:
+        """All rows if there are at most `size`; otherwise an even spread of them, by weight."""
+        x, labels = self.flat((self.x, self.labels))
+        n, dtype = num_rows(x), jax.tree.leaves(x)[0].dtype
+        weight = None
+        if self.lengths is not None or self.weight is not None:
+            weight = self.flags()[2].astype(dtype)
+            weight = weight if self.weight is None else weight * self.for_rows(self.weight)
+        if n <= size:
+            rows, weight = jnp.arange(n), jnp.ones(n, dtype) if weight is None else weight
+            spare = jnp.argmax(weight)
+            x = jax.tree.map(lambda leaf: _where_rows(weight > 0, leaf, leaf[spare]), x)
+            return Excerpt(x, weight, labels, self._progress(rows, dtype))
+        # Irrational offsets keep the spread from locking onto a period in the data.
+        places = (np.arange(size) + np.arange(1, size + 1) * _GOLDEN % 1) / size
+        if weight is None and labels is None:
+            rows = jnp.asarray((places * n).astype(np.int32))
+        else:
+            weight = jnp.ones(n, dtype) if weight is None else weight
+            if labels is not None:  # however few the labelled rows are, they make up half
+                known = jnp.where(labels >= 0, weight, 0)
+                weight = weight / weight.sum() + known / jnp.maximum(
+                    known.sum(), jnp.finfo(dtype).tiny
+                )
+            running = jax.lax.cummax(jnp.where(weight > 0, jnp.cumsum(weight), 0))
+            rows = jnp.searchsorted(running, places.astype(dtype) * running[-1]).astype(np.int32)
+        x, labels = jax.tree.map(lambda leaf: leaf[rows], (x, labels))
+        return Excerpt(x, jnp.ones(size, dtype), labels, self._progress(rows, dtype))
+
+    def _progress(self, rows: Array, dtype: Any) -> Array:
+        if self.is_ragged:
+            ends = jnp.cumsum(self.lengths)
+            unit = jnp.searchsorted(ends, rows, side="right")
+            time, length = rows - (ends - self.lengths)[unit], self.lengths[unit]
+        else:
+            time = rows % self.period
+            length = self.period if self.lengths is None else self.lengths[rows // self.period]
+        return time.astype(dtype) / jnp.maximum(length, time + 1).astype(dtype)
+
+
+def _where_rows(keep: Array, rows: Array, other: Any) -> Array:
+    return jnp.where(keep.reshape(*keep.shape, *[1] * (rows.ndim - keep.ndim)), rows, other)

@@ -1,0 +1,184 @@
+"""The host's part of a verb: read the data, look for gaps, and pad to one of a few sizes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes.data.dataset import Dataset
+from jbayes.data.packing import Sequences
+from jbayes.data.tables import read
+from jbayes.families import Family
+from jbayes.numerics.arrays import is_traced
+from jbayes.numerics.host import as_data
+
+#: Data up to this many rows are padded even if they have to come off the device for it.
+_SMALL = 5120
+#: Longer data take longer to work through than to compile for.
+_MOST_PADDED = 1 << 20
+
+
+class Intake(NamedTuple):
+    family: Family
+    data: Dataset
+    #: The rows and the units that the caller gave, before padding.
+    rows: int
+    units: int
+
+    def trim(self, tree: Any, size: int | None = None, axis: int = 0) -> Any:
+        """Take the padding off results with an entry for each row, or else `size` entries."""
+        size = self.rows if size is None else size
+        return jax.tree.map(lambda leaf: _first(leaf, size, axis), tree)
+
+
+def _first(array: Any, size: int, axis: int) -> Any:
+    if array.shape[axis] == size:
+        return array
+    part = (slice(None),) * axis + (slice(size),)
+    # Slicing on the device would compile once for every length.
+    return (
+        array[part]
+        if is_traced(array)
+        else jax.device_put(np.asarray(array)[part], array.sharding if array.committed else None)
+    )
+
+
+def take_in(
+    family: Family,
+    x: Any,
+    *,
+    sequential: bool,
+    sample_weight: Any = None,
+    labels: Any = None,
+    complete: bool | None = None,
+    pad: bool = True,
+) -> Intake:
+    packed = _as_sequences(x, sequential)
+    family, x = read(family, packed.rows(), axis=1 + packed.padded)
+    shape = jax.tree.leaves(x)[0].shape
+    if not shape or 0 in shape:
+        raise ValueError(f"x has shape {shape}: it needs at least one row and one column")
+    shape = shape[: 1 + packed.padded]
+    period = packed.period or (shape[0] if sequential else 1)
+    lengths = packed.lengths if packed.padded or not packed.period else None
+    units = int(np.prod(shape)) // period if lengths is None else len(lengths)
+
+    labels = labels.x if isinstance(labels, Sequences) else labels
+    labels = _vector(labels, "labels", shape, "row")
+    weight = _vector(sample_weight, "sample_weight", (units,), "sequence" if sequential else "row")
+    data = Dataset(x, labels, weight, lengths, period, packed.padded, complete=False)
+    if not is_traced((x, lengths)):
+        gaps = any(
+            _has_gaps(leaf, lengths if packed.padded else None) for leaf in jax.tree.leaves(x)
+        )
+        if gaps and complete:
+            raise ValueError(
+                "x has missing cells (NaN), but complete=True promises that it has none"
+            )
+        complete = not gaps
+    whole = all(leaf.dtype.kind in "biu" for leaf in jax.tree.leaves(x))
+    data = data.replace(complete=bool(complete) or whole)
+    if family.is_unsized:
+        family = family.adapted(_real_rows(data))
+    if pad and not packed.period and not is_traced(data):
+        data = _bucketed(data, units, sequential)
+    return Intake(family, data, shape[0], units)
+
+
+def _as_sequences(x: Any, sequential: bool) -> Sequences:
+    if isinstance(x, Sequences):
+        if not sequential:
+            raise ValueError(
+                "a mixture takes independent rows: pass an array or a table, not Sequences"
+            )
+        return x
+    if sequential and isinstance(x, list | tuple) and x:
+        if getattr(x[0], "ndim", 0) > 0 or hasattr(x[0], "columns") or isinstance(x[0], dict):
+            raise ValueError(
+                "x is a list of arrays: pack sequences with jb.sequences(x), or stack the rows of "
+                "one sequence into an array"
+            )
+    return Sequences(x, None)
+
+
+def _vector(values: Any, name: str, shape: tuple[int, ...], unit: str) -> Any:
+    if values is None:
+        return None
+    values = as_data(values, name)
+    if values.shape != shape:
+        raise ValueError(f"{name} has shape {values.shape}, not {shape}: give one for each {unit}")
+    return values
+
+
+def _find_gaps(isnan: Callable, x: Any, lengths: Any) -> Any:
+    if lengths is None:
+        return isnan(x).any()
+    return (
+        isnan(x).any(axis=tuple(range(2, x.ndim))) & (np.arange(x.shape[1]) < lengths[:, None])
+    ).any()
+
+
+_find_gaps_on_device = jax.jit(lambda x, lengths: _find_gaps(jnp.isnan, x, lengths))
+
+
+def _has_gaps(x: Any, lengths: Any) -> bool:
+    if isinstance(x, np.ndarray) or (x.is_fully_addressable and x.size <= 16 * _SMALL):
+        return bool(_find_gaps(np.isnan, np.asarray(x), jax.device_get(lengths)))
+    with jax.ensure_compile_time_eval():
+        return bool(_find_gaps_on_device(x, lengths))
+
+
+def _real_rows(data: Dataset) -> Any:
+    """The rows without a batch's padding, for a family that reads its sizes off them."""
+    if not data.padded:
+        return data.x
+    if is_traced((data.x, data.lengths)):
+        return data.flat(data.cleaned(np.float32).x)
+    lengths = data.period if data.lengths is None else np.asarray(data.lengths)[:, None]
+    live = np.broadcast_to(np.arange(data.period) < lengths, data.shape)
+    return jax.tree.map(lambda leaf: np.asarray(leaf)[live], data.x)
+
+
+def capacity(rows: int) -> int:
+    """The size to pad to: doublings of 160 at first, and eight sizes to an octave later."""
+    if rows <= _SMALL:
+        return 160 << ((rows - 1) // 160).bit_length()
+    step = 1 << rows.bit_length() - 4
+    return -(-rows // step) * step
+
+
+def _bucketed(data: Dataset, units: int, sequential: bool) -> Dataset:
+    rows, leaves = data.shape[0], jax.tree.leaves(data.x)
+    on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+    if rows > (_SMALL if on_device else _MOST_PADDED) or any(
+        len(x.devices()) > 1 for x in on_device
+    ):
+        return data
+    data = padded(data, capacity(rows), 1 << (units - 1).bit_length(), sequential)
+    if on_device and on_device[0].committed:
+        return data.replace(x=jax.device_put(data.x, on_device[0].sharding))
+    return data
+
+
+def padded(data: Dataset, rows: int, units: int, sequential: bool) -> Dataset:
+    """Concrete, concatenated data, lengthened on the host by rows and units that do not count."""
+
+    def extend(array: Any, size: int, value: Any = None) -> np.ndarray:
+        array = np.asarray(array)
+        if len(array) == size:
+            return array
+        longer = np.empty((size, *array.shape[1:]), array.dtype)
+        longer[: len(array)], longer[len(array) :] = array, array[-1] if value is None else value
+        return longer
+
+    given = data.shape[0]
+    x, labels = jax.tree.map(lambda leaf: extend(leaf, rows), (data.x, data.labels))
+    data = data.replace(x=x, labels=labels)
+    if not sequential:
+        weight = np.ones(given, np.float32) if data.weight is None else data.weight
+        return data.replace(weight=extend(weight, rows, 0))
+    lengths = np.array([given], np.int32) if data.lengths is None else data.lengths
+    weight = None if data.weight is None else extend(data.weight, units, 0)
+    return data.replace(lengths=extend(lengths, units, 0), weight=weight, period=rows)

@@ -1,0 +1,71 @@
+"""Free coordinates for a model's parameters."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jbayes.fitting.options import fixed_masks, read_options
+from jbayes.models.base import Model
+from jbayes.numerics.arrays import cast_floats, float_type, is_traced
+
+M = TypeVar("M", bound=Model)
+
+
+class Chart:
+    """Coordinates centred on a model: one step for each entry of each parameter."""
+
+    def __init__(self, model: Model, masks: Mapping[str, Any]) -> None:
+        self.model, self.parameters = model, model.parameters()
+        self.held = {
+            path: np.zeros(p.value.shape, bool) | masks.get(path, False) | p.padding
+            for path, p in self.parameters.items()
+        }
+        #: Which steps move anything.
+        self.active = {
+            path: p.constraint.coordinates(p.value, self.held[path])
+            for path, p in self.parameters.items()
+        }
+        self.origin = {path: jnp.zeros_like(p.value) for path, p in self.parameters.items()}
+
+    def at(self, steps: Mapping[str, Array]) -> Any:
+        units, values = self.model.units(), {}
+        for path, (value, constraint, _, _) in self.parameters.items():
+            step = jnp.where(self.active[path], steps[path], 0)
+            moved = constraint.move(value, step, self.held[path], units[path])
+            values[path] = jnp.where(self.held[path], value, moved)
+        return self.model.with_values(values)
+
+    def as_vector(self) -> tuple[Array, Callable[[Array], dict[str, Array]]]:
+        """The origin as a vector, and the way back. It has no idle entries unless masks are traced."""
+        origin, unravel = ravel_pytree(self.origin)
+        if is_traced(self.held):
+            return origin, unravel
+        count = sum(p.constraint.count(self.held[path]) for path, p in self.parameters.items())
+        places = jnp.flatnonzero(ravel_pytree(self.active)[0], size=int(count))
+        return origin[places], lambda theta: unravel(origin.at[places].set(theta))
+
+
+def unconstrain(
+    model: M, fixed: dict[str, Any] | None = None
+) -> tuple[Array, Callable[[Array], M]]:
+    """`(theta, build)`: a vector with one entry for each free parameter, and the way to a model.
+
+    Every real vector builds a valid model. The coordinates are centred on `model`, so `theta` is
+    zero: they are log-ratios for probabilities, rates and variances, and standard deviations for
+    means. Zeros stay zeros.
+
+    >>> theta, build = jb.unconstrain(jb.Mixture(jb.Poisson([1.0, 5.0]), weights=[0.5, 0.5]))
+    >>> print(theta.shape, build(theta + np.log(2)).components.rate.round(3))
+    (3,) [ 2. 10.]
+    """
+    model.check()
+    chart = Chart(
+        cast_floats(model, float_type(model.values())),
+        fixed_masks(model, read_options(fixed).fixed),
+    )
+    theta, spread = chart.as_vector()
+    return theta, lambda theta: chart.at(spread(jnp.asarray(theta)))

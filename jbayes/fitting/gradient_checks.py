@@ -1,0 +1,133 @@
+"""`jb.check_gradients`: independent routes to one gradient."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbayes.data.dataset import Dataset
+from jbayes.families.rules import Rules
+from jbayes.fitting.coordinates import Chart
+from jbayes.models.base import Model
+from jbayes.models.scoring import receive
+from jbayes.numerics.arrays import ArrayLike, is_traced
+from jbayes.numerics.logspace import weighted
+from jbayes.numerics.struct import Struct
+from jbayes.numerics.verbs import shapes, verb
+
+#: M-steps on one posterior, for families whose M-step only improves.
+_M_STEPS = 100
+
+
+class GradientCheck(Struct):
+    """Gradients of the log-likelihood per row, in the coordinates of `jb.unconstrain`.
+
+    Each dict has one number for each parameter. Differences are relative to 1 plus the gradient.
+    """
+
+    ok: Array
+    #: Fisher's identity against automatic differentiation of the plain recursion.
+    autodiff: dict[str, Array]
+    #: Fisher's identity against central differences.
+    finite_differences: dict[str, Array]
+    #: The slope that `statistics` and `maximize` leave in the objective that they maximise.
+    statistics: dict[str, Array]
+    #: The largest entry of the gradient: 0 at a stationary point.
+    stationarity: Array
+    tolerance: Array
+
+    @property
+    def disagreement(self) -> dict[str, Array]:
+        """For each parameter, the worst of the three."""
+        routes = (self.autodiff, self.finite_differences, self.statistics)
+        return {path: jnp.stack([r[path] for r in routes]).max(axis=0) for path in self.autodiff}
+
+    def __repr__(self) -> str:
+        if is_traced(self) or jnp.ndim(self.ok):
+            return super().__repr__()
+        width = max(map(len, self.autodiff))
+        lines = [
+            f"Gradients {'agree' if self.ok else 'DISAGREE'} (tolerance {self.tolerance:.0e}); "
+            f"largest entry {self.stationarity:.1e}",
+            f"  {'':{width}}  autodiff  differences  statistics",
+        ]
+        for path, value in self.autodiff.items():
+            others = f"{self.finite_differences[path]:11.1e}  {self.statistics[path]:10.1e}"
+            lines.append(f"  {path:{width}}  {value:8.1e}  {others}")
+        return "\n".join(lines)
+
+
+def check_gradients(
+    model: Model, x: Any, *, sample_weight: ArrayLike = None, labels: ArrayLike = None
+) -> GradientCheck:
+    """Compare routes to the gradient, and check that the family's M-step ends where it is 0.
+
+    It evaluates the likelihood four times for each parameter, so give it modest data.
+
+    >>> model = jb.Mixture(jb.Poisson([10.0, 30.0]), weights=[0.5, 0.5])
+    >>> print(jb.check_gradients(model, jb.datasets.earthquakes()).ok)
+    True
+    """
+    model, intake = receive(model, x, sample_weight=sample_weight, labels=labels)
+    return _check(model, intake.data)
+
+
+@verb(tuned=True)
+def _check(model: Model, data: Dataset) -> GradientCheck:
+    model, data = model.meet(data)
+    chart, sizes = Chart(model, {}), shapes()
+    origin, spread = chart.as_vector()
+    eps, rows = jnp.finfo(origin.dtype).eps, data.totals(origin.dtype)[0]
+
+    def plain(theta: Array) -> Array:
+        return chart.at(spread(theta)).plain_total(data, sizes) / rows
+
+    def difference(i: Array) -> tuple[Array, Array]:
+        """The five-point rule, and how far it is from the three-point one, which bounds its error."""
+        h = eps**0.2
+        far_left, left, right, far_right = lax.map(
+            lambda t: plain(origin.at[i].set(t * h)), jnp.array([-2, -1, 1, 2], origin.dtype)
+        )
+        near, wide = (right - left) / (2 * h), (far_right - far_left) / (4 * h)
+        return (4 * near - wide) / 3, jnp.abs(near - wide) + 4 * eps * jnp.abs(left) / h
+
+    fisher = jax.grad(lambda steps: chart.at(steps).total(data, sizes) / rows)(chart.origin)
+    differences, doubts = map(spread, lax.map(difference, jnp.arange(len(origin))))
+
+    def relative(errors: dict[str, Array]) -> dict[str, Array]:
+        return {path: errors[path].max() / (1 + jnp.abs(g).max()) for path, g in fisher.items()}
+
+    automatic, left = spread(jax.grad(plain)(origin)), _slope_after_m_steps(model, data, rows)
+    errors = (
+        relative({path: jnp.abs(automatic[path] - g) for path, g in fisher.items()}),
+        relative(
+            {
+                path: jnp.maximum(jnp.abs(differences[path] - g) - doubts[path], 0)
+                for path, g in fisher.items()
+            }
+        ),
+        {path: jnp.abs(left.get(path, 0 * g)).max() for path, g in fisher.items()},
+    )
+    tolerance = jnp.asarray(max(10 * eps**0.6, 1e-6), origin.dtype)
+    ok = (jnp.stack(jax.tree.leaves(errors)) <= tolerance).all()
+    steepest = jnp.stack([jnp.abs(g).max() for g in fisher.values()]).max()
+    return GradientCheck(ok, *errors, steepest, tolerance)
+
+
+def _slope_after_m_steps(model: Model, data: Dataset, rows: Array) -> dict[str, Array]:
+    x, shares = data.flat(data.x), model.posterior(data, shapes())
+    weight = (
+        data.flags()[2]
+        if data.weight is None
+        else jnp.where(data.flags()[2], data.for_rows(data.weight), 0)
+    )
+    shares = weighted(weight.astype(shares.dtype)[:, None], shares)
+
+    def m_step(_: int, family: Any) -> Any:
+        return family.maximize_under(family.statistics(x, shares), Rules())
+
+    chart = Chart(model.with_family(lax.fori_loop(0, _M_STEPS, m_step, model.family)), {})
+    return jax.grad(
+        lambda steps: weighted(shares, chart.at(steps).family.log_prob(x)).sum() / rows
+    )(chart.origin)

@@ -1,0 +1,118 @@
+"""`jb.standard_errors`, from the observed information."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jbayes.data.dataset import Dataset
+from jbayes.families.rules import Rules
+from jbayes.fitting.coordinates import Chart
+from jbayes.fitting.options import excerpt_size, make_rules
+from jbayes.fitting.result import Fit, receive_fit
+from jbayes.models.base import Model
+from jbayes.numerics.arrays import ArrayLike, matmul
+from jbayes.numerics.batching import map_in_groups
+from jbayes.numerics.verbs import shapes, verb
+
+#: A probability or rate below this is 0. Its second derivatives would overflow.
+_ZERO = 1e-12
+#: With less information than this, a coordinate's standard error is over 10: the likelihood is
+#: flat in it, as it is in the logarithm of a probability whose maximum lies at 0.
+_FLAT = 1e-2
+#: The Hessian has this many entries squared.
+_MOST_ENTRIES = 10_000
+
+
+def standard_errors(
+    fit: Fit, x: Any, *, sample_weight: ArrayLike = None, labels: ArrayLike = None
+) -> Any:
+    """A pytree shaped like `fit.model`, with each parameter's standard error on its own scale.
+
+    Fixed entries get 0. Entries on a boundary, or that the data do not identify, get NaN, and
+    are held while the others' errors are found. A prior's curvature counts. Pass the data,
+    weights and labels of the fit.
+
+    >>> x = jb.datasets.earthquakes()
+    >>> fit = jb.em(jb.Mixture(jb.Poisson([10.0]), weights=[1.0]), x)
+    >>> print(jb.standard_errors(fit, x).components.rate.round(3), np.sqrt(x.mean() / 107).round(3))
+    [0.425] 0.425
+    """
+    fit, intake = receive_fit(fit, x, sample_weight=sample_weight, labels=labels)
+    return _standard_errors(fit, intake.data)
+
+
+def _pinned(model: Model, rules: Rules) -> dict[str, Array]:
+    """The entries that sit at a zero or on the floor. A matrix goes as a whole."""
+    pinned = {}
+    for path, (value, constraint, _, _) in model.parameters().items():
+        pinned[path] = constraint.margin(value) < _ZERO
+        if path in rules.floor:
+            pinned[path] = constraint.is_collapsed(value, rules.floor[path])
+    return pinned
+
+
+@verb(tuned=True)
+def _standard_errors(fit: Fit, data: Dataset) -> Any:
+    model, data = fit.model.meet(data)
+    rules, sizes = (
+        make_rules(model, model, data.excerpt(excerpt_size(model)), fit.options),
+        shapes(),
+    )
+    fit.check_against(data)
+    pinned = _pinned(model, rules)
+    zeros = {
+        k: jnp.where(pinned[k] & (v < _ZERO), 0, v)
+        for k, v in model.values().items()
+        if k not in rules.floor and k not in rules.prior
+    }
+    chart = Chart(model.with_values(zeros), {k: rules.mask(k, v) | v for k, v in pinned.items()})
+    origin, unravel = ravel_pytree(chart.origin)
+    if len(origin) > _MOST_ENTRIES:
+        raise ValueError(
+            f"the model has {len(origin)} entries, over {_MOST_ENTRIES}: use jb.bootstrap"
+        )
+
+    def objective(theta: Array) -> Array:
+        built = chart.at(unravel(theta))
+        return built.plain_total(data, sizes) + built.log_prior(rules)
+
+    def column(direction: Array) -> tuple[Array, Array]:
+        bend = jax.jvp(jax.grad(objective), (origin,), (direction,))[1]
+        moved = jax.jvp(lambda theta: chart.at(unravel(theta)), (origin,), (direction,))[1]
+        return -bend, ravel_pytree(moved)[0]
+
+    weight, rows = data.totals(origin.dtype)
+    at_once = sizes.fits_at_once(data.shape[0] * model.size**2)
+    information, jacobian = map_in_groups(column, jnp.eye(len(origin), dtype=origin.dtype), at_once)
+    active = ravel_pytree(chart.active)[0]
+    informed = active & (jnp.diagonal(information) > _FLAT * jnp.minimum(weight / rows, 1))
+    variance, unidentified = _delta_method(information, jacobian, informed)
+
+    # An entry that owes most of its movement to flat coordinates has no error to speak of.
+    flat = jnp.where((active & ~informed)[:, None], jnp.abs(jacobian), 0).max(axis=0)
+    unknown = unidentified | (flat > 0.5 * jnp.abs(jacobian).max(axis=0))
+    errors = ravel_pytree(model)[1](jnp.where(unknown, jnp.nan, jnp.sqrt(variance)))
+    marked = {}
+    for path, error in errors.values().items():
+        parameter = chart.parameters[path]
+        edge = pinned[path] | parameter.constraint.is_left_over(
+            parameter.value, pinned[path] & ~rules.mask(path, error)
+        )
+        marked[path] = jnp.where(
+            rules.mask(path, error) | parameter.padding, 0, jnp.where(edge, jnp.nan, error)
+        )
+    return Model.with_values(errors, marked)
+
+
+def _delta_method(information: Array, jacobian: Array, informed: Array) -> tuple[Array, Array]:
+    """The variance of each output, and whether it moves along a direction without curvature."""
+    scale = jnp.where(informed, jax.lax.rsqrt(jnp.where(informed, jnp.diagonal(information), 1)), 0)
+    correlation = jnp.where(informed & informed[:, None], information, 0) * scale * scale[:, None]
+    curvatures, directions = jnp.linalg.eigh(correlation + jnp.diag(~informed).astype(scale.dtype))
+    loadings = matmul(directions.T, scale[:, None] * jacobian) ** 2
+    curved = (curvatures > jnp.finfo(scale.dtype).eps ** 0.6)[:, None]
+    lost = jnp.where(curved, 0, loadings).sum(axis=0) > 1e-3 * loadings.sum(axis=0)
+    return jnp.where(curved, loadings / curvatures[:, None], 0).sum(axis=0), lost

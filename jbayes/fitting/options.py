@@ -1,0 +1,174 @@
+"""From the `fixed`, `prior` and `floor` that users give to the rules of an M-step."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes import priors
+from jbayes.data.dataset import Excerpt
+from jbayes.families import Family
+from jbayes.families.rules import Rules
+from jbayes.models.base import Model
+from jbayes.numerics.arrays import as_float, cast_floats, float_type, is_traced
+from jbayes.numerics.parameters import Parameterized, prefixed
+from jbayes.numerics.verbs import require
+
+#: Starts and floors are drawn from at most this many rows, or 32 for each component.
+_EXCERPT = 5120
+
+
+class Options(NamedTuple):
+    """As the user gave them, but as arrays."""
+
+    fixed: dict[str, Any]
+    prior: dict[str, Any]
+    floor: Any
+
+
+def read_options(fixed: Any = None, prior: Any = None, floor: Any = None) -> Options:
+    for name, value in (("fixed", fixed), ("prior", prior)):
+        if value is not None and not isinstance(value, Mapping):
+            raise TypeError(f'{name} is a dict by attribute path, such as {{"transition": ...}}')
+    masks = {
+        path: jnp.asarray(mask) if is_traced(mask) else np.asarray(mask)
+        for path, mask in (fixed or {}).items()
+        if mask is not False
+    }
+    for path, mask in masks.items():
+        if mask.dtype != bool:
+            raise ValueError(
+                f"fixed[{path!r}] must be True or a boolean mask: values go in the model"
+            )
+    is_leaf = lambda node: not isinstance(node, dict)  # noqa: E731
+    floor = None if floor is None else jax.tree.map(as_float, floor, is_leaf=is_leaf)
+    return Options(masks, dict(prior or {}), floor)
+
+
+def excerpt_size(model: Model) -> int:
+    return max(_EXCERPT, 32 * model.size)
+
+
+def _paths(model: Parameterized, path: str, option: str) -> list[str]:
+    """The parameters at or below a path."""
+    known = list(model.parameters())
+    found = [full for full in known if f"{full}.".startswith(f"{path}.")]
+    if not found:
+        raise ValueError(f"{option} names {path!r}, but the model's parameters are {known}")
+    return found
+
+
+def fixed_masks(model: Parameterized, fixed: Mapping[str, Any]) -> dict[str, Any]:
+    """A mask of full shape for each parameter that `fixed` reaches."""
+    parameters = model.parameters()
+    masks: dict[str, Any] = {}
+    for path, mask in fixed.items():
+        for full in _paths(model, path, "fixed"):
+            value, constraint, shared, _ = parameters[full]
+            if value is None:
+                raise ValueError(f"{full} is fixed, but the model has not set it")
+            wanted = value.shape if full == path else () if shared else value.shape[:1]
+            if mask.shape not in ((), wanted):
+                raise ValueError(
+                    f"fixed[{path!r}] has shape {mask.shape}: give True, or a mask {wanted}"
+                )
+            spread = mask.reshape(mask.shape + (1,) * (value.ndim - mask.ndim))
+            masks[full] = masks.get(full, np.zeros(value.shape, bool)) | spread
+            constraint.check_mask(f"fixed[{path!r}]", masks[full])
+    return masks
+
+
+def _owner(model: Parameterized, full: str) -> Parameterized:
+    for name, child in model.children().items():
+        if full.startswith(f"{name}."):
+            return _owner(child, full.removeprefix(f"{name}."))
+    return model
+
+
+def _priors(model: Model, shaped: Model, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Each prior at its first parameter, checked against the `shaped` model."""
+    found = {}
+    for path, prior in given.items():
+        first, *others = _paths(model, path, "prior")
+        owner, name = _owner(shaped, first), f"prior[{path!r}]"
+        in_family = isinstance(owner, Family)
+        if in_family and len(others) + 1 != len(owner.parameters()):
+            raise ValueError(
+                f"{name}: a prior covers one whole family, so use {first.rpartition('.')[0]!r}"
+            )
+        wanted = owner.conjugate if isinstance(owner, Family) else priors.Dirichlet
+        if wanted is None:
+            raise ValueError(f"{name}: {type(owner).__name__} has no conjugate prior")
+        if not isinstance(prior, wanted):
+            raise ValueError(f"{name} must be a jb.priors.{wanted.__name__}")
+        prior = cast_floats(prior, float_type(shaped.values()))
+        _check_prior(prior, name, owner, shaped.values()[first].shape)
+        found[first] = prior
+    return found
+
+
+def _check_prior(prior: Any, name: str, owner: Any, shape: tuple[int, ...]) -> None:
+    if isinstance(prior, priors.NormalInverseWishart):
+        allowed = {
+            "mean": shape,
+            "count": shape[:1],
+            "df": owner.covariance.shape[:-2],
+            "scale": owner.covariance.shape,
+        }
+    elif isinstance(prior, priors.NormalInverseGamma):
+        allowed = {
+            "mean": shape,
+            "count": shape,
+            "shape": owner.variance.shape,
+            "scale": owner.variance.shape,
+        }
+    else:
+        allowed = dict.fromkeys(prior.leaf_names, shape)
+    for field, full in allowed.items():
+        given = getattr(prior, field).shape
+        if len(given) > len(full) or any(
+            a not in (1, b) for a, b in zip(given[::-1], full[::-1], strict=False)
+        ):
+            raise ValueError(
+                f"{name}.{field} has shape {given}, which does not broadcast to {full}"
+            )
+    prior.check(name)
+    if not isinstance(prior, priors.NormalInverseGamma | priors.NormalInverseWishart):
+        rule = "below 1 the density is unbounded at 0, so there is no MAP estimate"
+        for field in set(prior.leaf_names) - {"rate"}:
+            require(getattr(prior, field) >= 1, f"{name}.{field}", rule, getattr(prior, field))
+
+
+def floors(model: Model, excerpt: Excerpt, given: Any, rough: bool = False) -> dict[str, Array]:
+    """The floor of each variance: what was given for it, or else what the data suggest."""
+    drawn = model.family.floors(excerpt.x, excerpt.weight > 0, rough)
+    found = prefixed(model.family_field, drawn)
+    if given is None:
+        return found
+    for path, floor in (given if isinstance(given, dict) else {model.family_field: given}).items():
+        for full in found.keys() & _paths(model, path, "floor"):
+            if floor.shape not in ((), found[full].shape):
+                raise ValueError(
+                    f"floor has shape {floor.shape}, but {full} needs () or {found[full].shape}"
+                )
+            least = jnp.finfo(found[full].dtype).tiny
+            found[full] = jnp.full_like(found[full], jnp.maximum(floor, least))
+    return found
+
+
+def make_rules(
+    model: Model, shaped: Model, excerpt: Excerpt, options: Options, rough: bool = False
+) -> Rules:
+    """Check the options. `shaped` is the model with stand-ins for its unset parameters."""
+    for floor in jax.tree.leaves(options.floor):
+        require(
+            (floor >= 0) & (floor < jnp.inf), "floor", "it must be finite and at least 0", floor
+        )
+    require(excerpt.weight.max() > 0, "x", "no row counts: every length or sample_weight is 0")
+    masks = {path: jnp.asarray(mask) for path, mask in fixed_masks(model, options.fixed).items()}
+    return Rules(
+        masks, _priors(model, shaped, options.prior), floors(shaped, excerpt, options.floor, rough)
+    )

@@ -1,0 +1,190 @@
+"""The result of a fit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.data.dataset import Dataset
+from jbayes.data.intake import Intake
+from jbayes.fitting.loop import Run
+from jbayes.fitting.options import Options
+from jbayes.models.base import Model
+from jbayes.models.scoring import receive
+from jbayes.numerics.arrays import is_traced
+from jbayes.numerics.status import Status
+from jbayes.numerics.struct import Struct
+from jbayes.numerics.verbs import require
+
+#: A component with less than this share of one row is empty.
+_EMPTY = 1e-3
+
+
+class Fit(Struct):
+    """A fitted model and how the fit went. Under `vmap`, `fits[i]` is one of the batch."""
+
+    model: Any
+    #: Of `model` itself, on the data it was fitted to.
+    log_likelihood: Array
+    #: The log-likelihood plus the log-density of the prior.
+    objective: Array
+    #: A `jb.Status`.
+    status: Array
+    #: E-steps after the first, counting those of extrapolations.
+    iterations: Array
+    #: Entry i is the objective after i steps. NaN pads it.
+    trace: Array
+    restart_log_likelihoods: Array
+    #: Only `fixed` lowers it: a probability that fell to zero still counts.
+    num_parameters: Array
+    #: The weighted number of rows or steps.
+    num_rows: Array
+    #: The part of the log-likelihood that is owed to collapsed components alone.
+    spike: Array
+    #: The options, as given. A `floor` of None was drawn from the data.
+    fixed: dict[str, Array]
+    prior: dict[str, Any]
+    floor: Any
+    #: Where the start already lay on a boundary, which the fit could not leave.
+    zeros: dict[str, Array]
+
+    @property
+    def converged(self) -> Array:
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    def aic(self) -> Array:
+        """2 parameters - 2 log-likelihood. Lower is better."""
+        return 2 * self.num_parameters.astype(self.num_rows.dtype) - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> Array:
+        """parameters log(rows) - 2 log-likelihood. Lower is better."""
+        count = self.num_parameters.astype(self.num_rows.dtype)
+        return count * jnp.log(self.num_rows) - 2 * self.log_likelihood
+
+    @property
+    def options(self) -> Options:
+        return Options(self.fixed, self.prior, self.floor)
+
+    def check_against(self, data: Dataset) -> None:
+        """`require` a fit that did not fail, and data that could be the ones it was fitted to."""
+        require(self.status != int(Status.FAILED), "fit", "it failed")
+        rows = data.totals(self.num_rows.dtype)[0]
+        rule = "it differs from the fit's, so pass the same x and sample_weight"
+        require(abs(rows - self.num_rows) <= 1e-4 * rows, "the weighted number of rows", rule, rows)
+
+    def __len__(self) -> int:
+        if not self.status.ndim:
+            raise TypeError("this is one fit, not a batch")
+        return len(self.status)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> "Fit":
+        if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
+            raise IndexError(f"there is no fit {index} in a batch of {len(self)}")
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[i] for i in range(len(self)))
+
+    def __repr__(self) -> str:
+        if is_traced(self) or not hasattr(self.status, "ndim"):
+            return super().__repr__()
+        fit = jax.device_get(self)
+        title = describe(fit.model)
+        if fit.status.ndim:
+            tally = [(int((fit.status == status).sum()), status.name) for status in Status]
+            found = ", ".join(f"{count} {name}" for count, name in tally if count)
+            return f"{' x '.join(map(str, fit.status.shape))} fits of {title}: {found}"
+        lines = {
+            "status": f"{Status(int(fit.status)).name} after {fit.iterations} steps",
+            "log-likelihood": f"{fit.log_likelihood:.4f}",
+        }
+        if fit.prior:
+            lines["objective"] = f"{fit.objective:.4f}"
+        lines["AIC, BIC"] = f"{fit.aic:.2f}, {fit.bic:.2f} ({fit.num_parameters} parameters)"
+        if len(fit.restart_log_likelihoods) > 1:
+            lines["restarts"] = (
+                f"{fit.times_reached} of {len(fit.restart_log_likelihoods)} reached this value"
+            )
+        if fit.model.family.columns:
+            lines["columns"] = ", ".join(fit.model.family.columns)
+        parameters = fit.model.parameters()
+        for path, parameter in parameters.items():
+            bounded = np.all(parameter.constraint.margin(parameter.value) <= 1)
+            lines[path] = np.array2string(
+                parameter.value, precision=4, suppress_small=bool(bounded), threshold=200
+            )
+        width = max(map(len, lines)) + 2
+        indent = "\n" + " " * (width + 2)
+        body = (
+            f"  {name:{width}}" + text.replace("\n\n", "\n").replace("\n", indent)
+            for name, text in lines.items()
+        )
+        return "\n".join([f"Fit of {title}", *body])
+
+    @property
+    def times_reached(self) -> Array:
+        """How many restarts came within 0.01, or rounding, of this log-likelihood."""
+        best = self.log_likelihood[..., None]
+        return (abs(self.restart_log_likelihoods - best) <= 0.01 + 1e-6 * abs(best)).sum(axis=-1)
+
+
+def receive_fit(fit: Any, x: Any, **options: Any) -> tuple[Fit, Intake]:
+    """The host's part of a verb on a fit and its data."""
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit must be a jb.Fit, not a {type(fit).__name__}")
+    model, intake = receive(fit.model, x, **options)
+    return fit.replace(model=model), intake
+
+
+def describe(model: Model) -> str:
+    return f"{type(model).__name__}({type(model.family).__name__}, {model.size})"
+
+
+def conclude(run: Run, given: Model, options: Options, totals: tuple[Array, Array]) -> Fit:
+    """Judge a run that started from what `given` has set. `totals` are `Dataset.totals`."""
+    (model, log_likelihood, objective, counts), rules = run.best, run.rules
+    weight, rows = totals
+    collapsed, spike = model.family.spikes(counts, rules.under(model.family_field))
+    degenerate = collapsed | (counts < _EMPTY * weight / rows).any()
+    status = jnp.select(
+        [run.failed, degenerate, run.converged],
+        [int(Status.FAILED), int(Status.DEGENERATE), int(Status.CONVERGED)],
+        int(Status.MAX_ITER),
+    )
+    free = (
+        p.constraint.count(rules.mask(path, p.value) | p.padding)
+        for path, p in model.parameters().items()
+    )
+    given_parameters = given.parameters().items()
+    return Fit(
+        model=model,
+        log_likelihood=log_likelihood,
+        objective=objective,
+        status=status.astype(jnp.int32),
+        iterations=run.iterations,
+        trace=run.trace,
+        restart_log_likelihoods=log_likelihood[None],
+        num_parameters=jnp.asarray(sum(free), jnp.int32),
+        num_rows=weight,
+        spike=spike,
+        zeros={
+            k: p.constraint.margin(p.value) == 0 for k, p in given_parameters if p.value is not None
+        },
+        **options._asdict(),
+    )
+
+
+def merit(fit: Fit) -> Array:
+    """The objective without credit for a spike. A degenerate fit has to win clearly."""
+    rounding = 4 * jnp.finfo(fit.objective.dtype).eps * jnp.abs(fit.objective)
+    handicap = jnp.where(fit.status == int(Status.DEGENERATE), jnp.log1p(fit.num_rows), rounding)
+    value = fit.objective - fit.spike - jnp.where(fit.converged, 0, handicap)
+    return jnp.where(fit.status == int(Status.FAILED), -jnp.inf, value)

@@ -1,0 +1,19 @@
+"""Verbs for hidden Markov models."""
+
+from jbayes.hmm.live import Belief, filter_init, filter_step
+from jbayes.hmm.prediction import Forecast, forecast, residuals
+from jbayes.hmm.recursions import backward, filter, forward, sample_paths, viterbi
+
+__all__ = [
+    "Belief",
+    "Forecast",
+    "backward",
+    "filter",
+    "filter_init",
+    "filter_step",
+    "forecast",
+    "forward",
+    "residuals",
+    "sample_paths",
+    "viterbi",
+]

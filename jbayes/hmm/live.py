@@ -1,0 +1,68 @@
+"""Filtering one row at a time."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.chain.arithmetic import LOG
+from jbayes.data.dataset import Dataset
+from jbayes.data.tables import read
+from jbayes.models.markov import HMM
+from jbayes.numerics.logspace import log
+from jbayes.numerics.struct import Struct
+from jbayes.numerics.verbs import verb
+
+
+class Belief(Struct):
+    """What the rows so far say. It is kept in logs, so no state is ever lost to underflow."""
+
+    #: `(K,)` logs of P(state now | rows so far); `initial` before the first row.
+    log_probs: Array
+    #: `(K,)` logs of P(next state | rows so far).
+    log_prediction: Array
+
+    @property
+    def probs(self) -> Array:
+        return jnp.exp(self.log_probs)
+
+
+@verb()
+def filter_init(model: HMM) -> Belief:
+    """The belief before any row. See `filter_step`."""
+    model.check()
+    start = log(model.with_values({}).initial)
+    return Belief(start, start)
+
+
+def filter_step(model: HMM, belief: Belief, row: Any) -> tuple[Belief, Array]:
+    """Take in one row: the new belief, and log P(row | earlier rows).
+
+    `row` is a number, an array, a dict or a pandas row. One that is impossible scores -inf and
+    leaves a belief of NaN, so keep the old belief if you mean to skip it.
+
+    >>> model = jb.HMM(jb.Bernoulli([0.9, 0.2]), initial=[0.5, 0.5], transition=np.eye(2))
+    >>> belief, log_predictive = jb.hmm.filter_step(model, jb.hmm.filter_init(model), 1)
+    >>> print(belief.probs.round(3), np.exp(log_predictive).round(3))
+    [0.818 0.182] 0.55
+    """
+    family, row = read(
+        model.family, row.to_dict() if hasattr(row, "to_dict") else row, "row", axis=0
+    )
+    return _step(model.with_family(family), belief, row)
+
+
+@verb()
+def _step(model: HMM, belief: Belief, row: Any) -> tuple[Belief, Array]:
+    x = jax.tree.map(lambda leaf: leaf[None], row)
+    dtype = belief.log_probs.dtype
+    model, data = model.meet(Dataset(x, None, None, None, 1, padded=False, complete=False))
+    if belief.log_probs.shape != (model.size,):
+        raise ValueError(f"belief has shape {belief.log_probs.shape}, not ({model.size},)")
+    scores = model.family.log_prob(data.x)[0].astype(dtype)
+    log_probs, log_predictive = LOG.update(belief.log_prediction, scores)
+    log_probs = jnp.where(log_predictive == -jnp.inf, jnp.nan, log_probs)
+    return Belief(
+        log_probs, LOG.predict(log_probs, log(model.transition).astype(dtype))
+    ), log_predictive

@@ -1,0 +1,173 @@
+"""What comes next, and how well each row was foreseen."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes.chain import marginals
+from jbayes.chain.simulation import simulate
+from jbayes.data.dataset import Dataset
+from jbayes.data.packing import Sequences
+from jbayes.families import Family, Product
+from jbayes.models.markov import HMM
+from jbayes.models.scoring import receive
+from jbayes.numerics.arrays import ArrayLike, einsum, matmul
+from jbayes.numerics.blocks import map_blocks, rows_first, rows_last
+from jbayes.numerics.logspace import as_probabilities
+from jbayes.numerics.struct import Struct
+from jbayes.numerics.tails import first_crossing
+from jbayes.numerics.verbs import require, shapes, verb
+
+
+def _by_part(function: Callable, family: Family, x: Any) -> Any:
+    if isinstance(family, Product):
+        return {name: _by_part(function, part, x[name]) for name, part in family.parts.items()}
+    return function(family, x)
+
+
+def _mixed(probs: Array, tails: Array) -> Array:
+    return einsum("nk,nk...->n...", probs, tails)
+
+
+class Forecast(Struct):
+    """The law of the rows to come. For `Sequences`, every result has an axis for them before steps."""
+
+    #: `(steps, K)` values of P(state | rows so far).
+    probs: Array
+    model: HMM
+
+    @property
+    def mean(self) -> Any:
+        """`(steps, ...)` expected rows."""
+        rows = self.model.family.expectation()
+        return jax.tree.map(
+            lambda rows: jnp.tensordot(self.probs, rows, 1, precision="highest"), rows
+        )
+
+    def quantile(self, q: ArrayLike) -> Any:
+        """The least value that each cell stays at or below with probability `q`, whose axes come first."""
+        return _quantile(self, q)
+
+    def sample(self, key: Array, n: int) -> Any:
+        """`(n, steps, ...)` whole futures, each along a path of its own."""
+        return _sample(key, self, n)
+
+
+@verb()
+def _quantile(forecast: Forecast, q: Array) -> Any:
+    probs = forecast.probs.reshape(-1, forecast.model.size)
+    q = jnp.asarray(q, probs.dtype)
+    require((q > 0) & (q < 1), "q", "it must lie between 0 and 1", q)
+
+    def invert(family: Family, means: Array, q: Array) -> Array:
+        def reached(value: Array) -> Array:
+            below, above = (_mixed(probs, tail(value)) for tail in (family.cdf, family.survival))
+            return jnp.where(q <= 0.5, below >= q, above <= 1 - q)
+
+        top = jnp.full(
+            (len(probs), *means.shape[1:]), jnp.finfo(probs.dtype).max ** 0.5, probs.dtype
+        )
+        negative = reached(0 * top) & (not family.discrete)
+        size = first_crossing(
+            lambda size: reached(jnp.where(negative, -size, size)) != negative, top
+        )
+        value = jnp.where(negative, -size, size) + 0 * probs[:, 0].reshape(
+            -1, *[1] * (top.ndim - 1)
+        )
+        return value.reshape(*forecast.probs.shape[:-1], *means.shape[1:])
+
+    def for_part(family: Family, means: Array) -> Array:
+        values = jax.vmap(lambda q: invert(family, means, q))(q.ravel())
+        return values.reshape(*q.shape, *values.shape[1:])
+
+    return _by_part(for_part, forecast.model.family, forecast.model.family.expectation())
+
+
+@verb("n", tuned=True)
+def _sample(key: Array, forecast: Forecast, n: int) -> Any:
+    model, (*batch, steps, k) = forecast.model, forecast.probs.shape
+    path_key, row_key = jax.random.split(key)
+    starts, first = forecast.probs[..., 0, :].reshape(-1, k), jnp.arange(n * steps) % steps == 0
+    require(~jnp.isnan(starts), "forecast.probs", "the rows before it were impossible or bad")
+
+    def paths(key: Array, start: Array) -> Array:
+        return simulate(key, start, model.transition, first, shapes()).reshape(n, steps)
+
+    states = jax.vmap(paths, out_axes=1)(jax.random.split(path_key, len(starts)), starts)
+    rows = model.family.sample(row_key, states.ravel())
+    return jax.tree.map(lambda leaf: leaf.reshape(n, *batch, steps, *leaf.shape[1:]), rows)
+
+
+def forecast(model: HMM, x: Any, steps: int) -> Forecast:
+    """The next `steps` rows after `x`, from its last filtered state.
+
+    >>> model = jb.HMM(jb.Poisson([0, 10]), initial=[0.5, 0.5], transition=[[1, 0], [0.5, 0.5]])
+    >>> ahead = jb.hmm.forecast(model, [12], 2)
+    >>> print(ahead.mean.round(3), ahead.quantile(0.9))
+    [5.  2.5] [13. 11.]
+    """
+    if not isinstance(steps, int | np.integer) or steps < 1:
+        raise ValueError(f"steps is {steps!r}: it must be a Python integer from 1")
+    model, intake = receive(model, x, kind=HMM)
+    many = isinstance(x, Sequences)
+    result = _forecast(model, intake.data, steps, many)
+    return result.replace(probs=intake.trim(result.probs, intake.units)) if many else result
+
+
+@verb("steps", "many", tuned=True)
+def _forecast(model: HMM, data: Dataset, steps: int, many: bool) -> Forecast:
+    def step(probs: Array, _: None) -> tuple[Array, Array]:
+        return as_probabilities(matmul(probs, model.transition)), probs
+
+    model, data = model.meet(data)
+    chain, stream = model.on(data, shapes())
+    ends, lengths = data.ends()
+    last = jnp.exp(marginals.log_beliefs(chain, stream)[ends - 1])
+    following = jnp.where(lengths[:, None] > 0, step(last, None)[0], chain.initial)
+    probs = lax.scan(step, following, length=steps)[1].swapaxes(0, 1)
+    return Forecast(probs if many else probs[0], model)
+
+
+def residuals(model: HMM, x: Any) -> Any:
+    """One-step pseudo-residuals, shaped like `x`: the normal quantile of P(cell <= x | earlier rows).
+
+    They are standard normal if the model is true. Discrete data take the mid-point of the jump,
+    each column is taken by itself, and a missing cell gives NaN.
+
+    >>> model = jb.HMM(jb.Normal([1.0], [4.0]), initial=[1.0], transition=[[1.0]])
+    >>> print(jb.hmm.residuals(model, [3.0, -5.0]).round(3))
+    [ 1. -3.]
+    """
+    model, intake = receive(model, x, kind=HMM)
+    return intake.trim(_residuals(model, intake.data))
+
+
+@verb(tuned=True)
+def _residuals(model: HMM, data: Dataset) -> Any:
+    def for_block(block: Any) -> Any:
+        x, probs = rows_first(block)
+
+        def for_part(family: Family, x: Array) -> Array:
+            def tail(function: Callable) -> Array:
+                return _mixed(
+                    probs, (function(x) + function(x - 1)) / 2 if family.discrete else function(x)
+                )
+
+            below, above = tail(family.cdf), tail(family.survival)
+            size = jax.scipy.special.ndtri(
+                jnp.maximum(jnp.minimum(below, above), jnp.finfo(x.dtype).tiny)
+            )
+            return jnp.where(jnp.isnan(x), x, jnp.where(below < above, size, -size))
+
+        return rows_last(_by_part(for_part, model.family, x))
+
+    model, data = model.meet(data)
+    chain, stream = model.on(data, shapes())
+    before = jnp.roll(as_probabilities(jnp.exp(marginals.log_beliefs(chain, stream))), 1, axis=0)
+    probs = jnp.where(stream.steps.first[:, None], chain.initial, matmul(before, chain.transition))
+    size = shapes().rows_per_block(32 * model.size * stream.width)
+    return data.unflat(map_blocks(for_block, (stream.steps.rows.x, probs), size))

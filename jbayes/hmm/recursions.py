@@ -1,0 +1,116 @@
+"""The chain's recursions on a model and its data.
+
+`x` is one sequence or `jb.Sequences`. Results keep its layout: concatenated, or `(B, T, ...)`
+with 0 in the padding, and -1 in the padding of a path.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.chain import marginals
+from jbayes.chain.stream import Chain, Stream
+from jbayes.chain.viterbi import best_paths, draw_paths
+from jbayes.data.dataset import Dataset
+from jbayes.data.packing import Sequences
+from jbayes.models.markov import HMM
+from jbayes.models.scoring import receive
+from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.logspace import as_probabilities
+from jbayes.numerics.verbs import shapes, verb
+
+
+def _for_each_step(recursion: Callable, model: HMM, x: Any, **options: Any) -> Array:
+    model, intake = receive(model, x, kind=HMM, **options)
+    return intake.trim(_run(recursion, model, intake.data))
+
+
+@verb("recursion", tuned=True)
+def _run(recursion: Callable, model: HMM, data: Dataset) -> Array:
+    model, data = model.meet(data)
+    return data.unflat(recursion(*model.on(data, shapes())))
+
+
+def forward(model: HMM, x: Any, *, complete: bool = False) -> Array:
+    """`(T, K)` values of log alpha = log P(rows up to t, state at t).
+
+    >>> model = jb.HMM(jb.Bernoulli([0.9, 0.2]), initial=[0.5, 0.5], transition=np.eye(2))
+    >>> print(np.exp(jb.hmm.forward(model, [1, 1])).round(3))
+    [[0.45  0.1  ]
+     [0.405 0.02 ]]
+    """
+    return _for_each_step(marginals.log_alpha, model, x, complete=complete)
+
+
+def backward(model: HMM, x: Any, *, complete: bool = False) -> Array:
+    """`(T, K)` values of log beta = log P(rows after t | state at t).
+
+    >>> model = jb.HMM(jb.Bernoulli([0.9, 0.2]), initial=[0.5, 0.5], transition=np.eye(2))
+    >>> print(np.exp(jb.hmm.backward(model, [1, 1])).round(3))
+    [[0.9 0.2]
+     [1.  1. ]]
+    """
+    return _for_each_step(marginals.log_beta, model, x, complete=complete)
+
+
+def filter(model: HMM, x: Any, *, labels: ArrayLike = None, complete: bool = False) -> Array:
+    """`(T, K)` values of P(state at t | rows up to t).
+
+    >>> model = jb.HMM(jb.Bernoulli([0.9, 0.2]), initial=[0.5, 0.5], transition=np.eye(2))
+    >>> print(jb.hmm.filter(model, [1, 1]).round(3))
+    [[0.818 0.182]
+     [0.953 0.047]]
+    """
+    return _for_each_step(_filtered, model, x, labels=labels, complete=complete)
+
+
+def _filtered(chain: Chain, stream: Stream) -> Array:
+    return as_probabilities(jnp.exp(marginals.log_beliefs(chain, stream)))
+
+
+def viterbi(
+    model: HMM, x: Any, *, labels: ArrayLike = None, complete: bool = False
+) -> tuple[Array, Array]:
+    """The most probable path, and log P(path, rows): one value, or one for each of `Sequences`.
+
+    An impossible sequence gets a path of -1 and -inf.
+
+    >>> model = jb.HMM(jb.Bernoulli([0.9, 0.2]), initial=[0.5, 0.5], transition=np.eye(2))
+    >>> path, log_probability = jb.hmm.viterbi(model, [1, 1])
+    >>> print(path, np.exp(log_probability).round(3))
+    [0 0] 0.405
+    """
+    model, intake = receive(model, x, kind=HMM, labels=labels, complete=complete)
+    many = isinstance(x, Sequences)
+    path, log_probs = _viterbi(model, intake.data, many)
+    return intake.trim(path), intake.trim(log_probs, intake.units) if many else log_probs
+
+
+@verb("many", tuned=True)
+def _viterbi(model: HMM, data: Dataset, many: bool) -> tuple[Array, Array]:
+    model, data = model.meet(data)
+    path, increments = best_paths(*model.on(data, shapes()))
+    return data.unflat(path, -1), data.sum_units(increments) if many else increments.sum()
+
+
+def sample_paths(
+    key: Array, model: HMM, x: Any, n: int, *, labels: ArrayLike = None, complete: bool = False
+) -> Array:
+    """`(n, T)` draws from P(path | rows).
+
+    >>> model = jb.HMM(jb.Bernoulli([0.9, 0.0]), initial=[0.5, 0.5], transition=np.eye(2))
+    >>> print(jb.hmm.sample_paths(jax.random.key(0), model, [0, 0, 1], 1))
+    [[0 0 0]]
+    """
+    model, intake = receive(model, x, kind=HMM, labels=labels, complete=complete, pad=False)
+    return _sample_paths(key, model, intake.data, n)
+
+
+@verb("n", tuned=True)
+def _sample_paths(key: Array, model: HMM, data: Dataset, n: int) -> Array:
+    model, data = model.meet(data)
+    paths = draw_paths(key, *model.on(data, shapes()), n)
+    return jax.vmap(lambda path: data.unflat(path, -1))(paths)

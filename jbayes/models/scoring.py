@@ -1,0 +1,135 @@
+"""Verbs for a mixture or an HMM whose parameters are all set."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.data.dataset import Dataset
+from jbayes.data.intake import Intake
+from jbayes.data.packing import Sequences
+from jbayes.data.tables import as_columns, is_table
+from jbayes.families.protocol import Workload
+from jbayes.models.base import Model
+from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type
+from jbayes.numerics.blocks import map_blocks, rows_first, rows_last
+from jbayes.numerics.verbs import shapes, verb
+
+
+def receive(
+    model: Any, x: Any, *others: Any, kind: type = Model, **options: Any
+) -> tuple[Any, Intake]:
+    """The host's part of every verb on a model and data."""
+    if not isinstance(model, kind):
+        wanted = "jb.Mixture or jb.HMM" if kind is Model else f"jb.{kind.__name__}"
+        hint = ": pass its .model" if hasattr(model, "model") else ""
+        raise TypeError(f"model must be a {wanted}, not a {type(model).__name__}{hint}")
+    return model.take_in(x, *others, **options)  # type: ignore[attr-defined]
+
+
+def log_likelihood(
+    model: Model,
+    x: Any,
+    *,
+    sample_weight: ArrayLike = None,
+    labels: ArrayLike = None,
+    complete: bool = False,
+) -> Array:
+    """The total log P(x), with all constants; log P(x, labels) where labels are known.
+
+    `grad`, `jvp` and `hessian` follow Fisher's identity, and are 0 at a zero probability.
+
+    >>> model = jb.Mixture(jb.Poisson([0, 3]), weights=[0.5, 0.5])
+    >>> print(jb.log_likelihood(model, [0, 2]).round(3))
+    -2.834
+    """
+    model, intake = receive(model, x, sample_weight=sample_weight, labels=labels, complete=complete)
+    return _log_likelihood(model, intake.data)
+
+
+@verb(tuned=True)
+def _log_likelihood(model: Model, data: Dataset) -> Array:
+    model, data = model.meet(data)
+    return model.total(data, shapes())
+
+
+def log_prob(model: Model, x: Any, *, labels: ArrayLike = None, complete: bool = False) -> Array:
+    """The log-likelihood of each row of a mixture, or of each sequence of an HMM: `(1,)` for one.
+
+    >>> model = jb.Mixture(jb.Poisson([0, 3]), weights=[0.5, 0.5])
+    >>> print(jb.log_prob(model, [0, 2]).round(3))
+    [-0.645 -2.189]
+    """
+    model, intake = receive(model, x, labels=labels, complete=complete)
+    return intake.trim(unit_log_probs(model, intake.data), intake.units)
+
+
+@verb(tuned=True)
+def unit_log_probs(model: Model, data: Dataset) -> Array:
+    model, data = model.meet(data)
+    return model.unit_log_probs(data, shapes())
+
+
+def posterior(model: Model, x: Any, *, labels: ArrayLike = None, complete: bool = False) -> Array:
+    """`(N, K)` values of P(component or state | x). They are NaN where x is impossible.
+
+    >>> model = jb.Mixture(jb.Poisson([0, 3]), weights=[0.5, 0.5])
+    >>> print(jb.posterior(model, [0, 2]).round(3))
+    [[0.953 0.047]
+     [0.    1.   ]]
+    """
+    model, intake = receive(model, x, labels=labels, complete=complete)
+    return intake.trim(_posterior(model, intake.data))
+
+
+@verb(tuned=True)
+def _posterior(model: Model, data: Dataset) -> Array:
+    model, data = model.meet(data)
+    return data.unflat(model.posterior(data, shapes()))
+
+
+def impute(model: Model, x: Any, *, labels: ArrayLike = None) -> Any:
+    """`x` with each missing cell filled in, given all the others: by the mode of a code, or else
+    by the mean. A table comes back as a dict of the model's columns.
+
+    >>> model = jb.Mixture(jb.MultivariateNormal([[0, 0]], [[[1, 0.5], [0.5, 1]]]), weights=[1])
+    >>> print(jb.impute(model, [[2, np.nan]]))
+    [[2. 1.]]
+    """
+    model, intake = receive(model, x, labels=labels)
+    filled = intake.trim(_impute(model, intake.data))
+    if is_table(x.x if isinstance(x, Sequences) else x):
+        filled = as_columns(model.family, filled, axis=len(intake.data.shape))
+    return x.replace(x=filled, names=(), unreadable=()) if isinstance(x, Sequences) else filled
+
+
+@verb(tuned=True)
+def _impute(model: Model, data: Dataset) -> Any:
+    def fill(block: Any) -> Any:
+        x, laws = rows_first(block)
+        guesses = model.family.predict_cells(x, laws)
+        return rows_last(
+            jax.tree.map(lambda x, guess: jnp.where(jnp.isnan(x), guess, x), x, guesses)
+        )
+
+    model, data = model.meet(data)
+    size = shapes().rows_per_block(model.size * model.family.width(Workload()))
+    return data.unflat(map_blocks(fill, (data.flat(data.x), model.posterior(data, shapes())), size))
+
+
+@verb("n", tuned=True)
+def sample(key: Array, model: Model, n: int) -> tuple[Array, Any]:
+    """`(labels, x)`: `n` independent rows of a mixture, or one sequence of `n` steps of an HMM.
+
+    >>> labels, x = jb.sample(jax.random.key(0), jb.Mixture(jb.Bernoulli([1.0]), weights=[1]), 3)
+    >>> print(labels, x)
+    [0 0 0] [1 1 1]
+    """
+    if n < 1:
+        raise ValueError(f"n is {n}: it must be at least 1")
+    model = cast_floats(model, float_type(model.values()))
+    model.check()
+    label_key, row_key = jax.random.split(key)
+    labels = model.draw_labels(label_key, jnp.arange(n) == 0, shapes())
+    return labels, model.family.sample(row_key, labels)
