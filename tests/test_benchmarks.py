@@ -62,7 +62,7 @@ def test_numpy_agrees_with_hmmlearn(verb, family, chain):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("library", ["numpy"])
+@pytest.mark.parametrize("library", ["numpy", "jbayes"])
 def test_the_same_number_of_steps_is_taken_as_by_scikit_learn(library):
     ours = answer(library, "em", SMALL, steps=2)
     assert difference(ours, answer("sklearn", "em", SMALL, steps=2)) < 1e-4

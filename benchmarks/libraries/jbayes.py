@@ -55,12 +55,9 @@ def _trial(
     elif problem.spec.sequences > 1:
         x, pack = problem.padded, jb.Sequences.from_padded
     model = _model(problem) if model is None else model
+    if interface != "eager" and not problem.spec.missing:
+        verb = partial(verb, complete=True)  # An eager call sees this for itself.
     return on_device(lambda model, x: verb(model, pack(x)), model, x, answer, interface)
-
-
-def _promise(problem: Problem, interface: str) -> dict[str, bool]:
-    """What a user says of traced data that an eager call sees for itself."""
-    return {} if interface == "eager" or problem.spec.missing else {"complete": True}
 
 
 def _parameters(problem: Problem, fit: Any) -> Answer:
@@ -92,7 +89,7 @@ def em(problem: Problem, steps: int, interface: str = "eager") -> Trial:
             raise RuntimeError(f"it took {np.min(fit.iterations)} of {steps} steps")
         return _parameters(problem, fit)
 
-    run = partial(jb.em, max_iter=steps, **_TEXTBOOK, **_promise(problem, interface))
+    run = partial(jb.em, max_iter=steps, **_TEXTBOOK)
     return _trial(problem, run, answer, interface)
 
 
@@ -133,7 +130,7 @@ def fit(problem: Problem, interface: str = "eager") -> Trial:
 
 def refits(problem: Problem) -> Trial:
     """Fit each data set to convergence."""
-    return _trial(problem, partial(jb.em, complete=True), _log_likelihood, "groups")
+    return _trial(problem, jb.em, _log_likelihood, "groups")
 
 
 def bootstrap(problem: Problem) -> Trial:
