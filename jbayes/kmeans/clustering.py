@@ -1,15 +1,26 @@
 """The public verbs. Each converts its data on the host, then calls its compiled half."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jbayes.kmeans.inputs import as_array, as_centers_and_rows, as_rows, as_weights, check_count
-from jbayes.kmeans.iteration import iterate
-from jbayes.kmeans.passes import all_distances, all_labels, total_counts, total_inertia
+from jbayes.kmeans.inputs import (
+    as_centers,
+    as_points,
+    check_count,
+    checked_rows,
+    checked_weights,
+    padded,
+    trimmed,
+)
+from jbayes.kmeans.iteration import Run, iterate
+from jbayes.kmeans.passes import all_distances, all_labels, total_counts
 from jbayes.kmeans.result import Clustering
 from jbayes.kmeans.seeding import seed_rows
-from jbayes.numerics.arrays import ArrayLike, float_type, select
+from jbayes.numerics.arrays import ArrayLike, float_type
+from jbayes.numerics.batching import grouped_under_vmap, map_in_groups
 from jbayes.numerics.verbs import all_well, require, shapes, verb
 
 _OVERFLOW = "its squared distances from the centres overflow: rescale the data"
@@ -34,10 +45,12 @@ def fit(
     >>> sorted(found.centers.tolist()), float(found.inertia)
     ([0.5, 10.5], 1.0)
     """
-    x, sample_weight = _on_host(x, sample_weight, k)
+    check_count(k, "k", 1)
     check_count(restarts, "restarts", 1)
     check_count(max_iter, "max_iter", 0)
-    return _fit(key, x, sample_weight, k, restarts, max_iter, tol)
+    x = as_points(x, "x", k)
+    found = _fit(key, *padded(x, sample_weight, (key, tol)), k, restarts, max_iter, tol)
+    return found.replace(labels=trimmed(found.labels, len(x)))
 
 
 def lloyd(
@@ -64,7 +77,10 @@ def lloyd(
     [ 0.5 10.5]
     """
     check_count(max_iter, "max_iter", 0)
-    return _lloyd(as_array(centers, "centers"), *_on_host(x, sample_weight), max_iter, tol)
+    x = as_points(x, "x")
+    centers = as_centers(centers, x)
+    found = _lloyd(centers, *padded(x, sample_weight, (centers, tol)), max_iter, tol)
+    return found.replace(labels=trimmed(found.labels, len(x)))
 
 
 def seed(key: Array, x: ArrayLike, k: int, *, sample_weight: ArrayLike | None = None) -> Array:
@@ -76,7 +92,8 @@ def seed(key: Array, x: ArrayLike, k: int, *, sample_weight: ArrayLike | None = 
     >>> sorted(jb.kmeans.seed(jax.random.key(0), [0.0, 0.0, 0.0, 7.0], 2).tolist())
     [0.0, 7.0]
     """
-    return _seed(key, *_on_host(x, sample_weight, k), k)
+    check_count(k, "k", 1)
+    return _seed(key, *padded(as_points(x, "x", k), sample_weight, key), k)
 
 
 def assign(centers: ArrayLike, x: ArrayLike) -> Array:
@@ -87,82 +104,70 @@ def assign(centers: ArrayLike, x: ArrayLike) -> Array:
     >>> print(jb.kmeans.assign([0.5, 10.5], [9.0, 2.0, 5.5]))
     [1 0 0]
     """
-    return _assign(as_array(centers, "centers"), as_array(x, "x"))
-
-
-def _on_host(x: ArrayLike, weights: ArrayLike | None, k: int = 1) -> tuple[Array, Array | None]:
-    check_count(k, "k", 1)
-    x = as_array(x, "x")
-    if x.ndim and 0 < len(x) < k:
-        raise ValueError(f"x has {len(x)} rows, too few to draw {k} centres from: lower k")
-    return x, None if weights is None else as_array(weights, "sample_weight")
+    x = as_points(x, "x")
+    centers = as_centers(centers, x)
+    return trimmed(_assign(centers, padded(x, None, centers)[0]), len(x))
 
 
 @verb("k", "restarts", "max_iter", tuned=True)
 def _fit(
-    key: Array, x: Array, counted: Array | None, k: int, restarts: int, max_iter: int, tol: Array
+    key: Array, x: Array, weights: Array | None, k: int, restarts: int, max_iter: int, tol: Array
 ) -> Clustering:
-    rows = as_rows(x, "x", float_type(x))
-    weights, sound = as_weights(counted, rows), _check_tol(tol)
+    rows = checked_rows(x, "x", float_type(x))
+    weights, together = checked_weights(weights, rows), _runs_at_once(rows, k)
 
-    def restart(key: Array) -> Clustering:
-        return _run(seed_rows(key, rows, weights, k), rows, weights, max_iter, tol, sound)
+    def restart(key: Array, rows: Array, weights: Array, tol: Array, sound: Array) -> Run:
+        seeds = seed_rows(key, rows, weights, k)
+        return iterate(seeds, rows, weights, tol, sound, max_iter=max_iter)[0]
 
-    def best_of(keys: Array) -> Clustering:
-        if len(keys) == 1:
-            return restart(keys[0])
-        runs = jax.vmap(restart)(keys)
-        return runs[jnp.argmin(runs.inertia)]
-
-    def keep_better(best: Clustering, keys: Array) -> tuple[Clustering, None]:
-        run = best_of(keys)
-        return select(best.inertia <= run.inertia, best, run), None
-
-    # A GPU takes as many restarts at once as fill it. A CPU gains nothing from a batch.
-    room = shapes().block_entries // (len(x) * (k + rows.shape[1])) if shapes().wide else 1
-    group = max(size for size in range(1, max(room, 1) + 1)[:restarts] if restarts % size == 0)
-    keys = jax.random.split(key, (restarts // group, group))
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(best_of, keys[0]))
-    best, _ = lax.scan(keep_better, blank.replace(inertia=blank.inertia + jnp.nan), keys)
-    return _finish(best, x, counted)
+    shared = rows, weights, tol, _sound(tol)
+    keys = jax.random.split(key, restarts)
+    runs = map_in_groups(
+        lambda key: grouped_under_vmap(restart, together)(key, *shared), keys, together
+    )
+    best = jax.tree.map(lambda leaf: leaf[jnp.argmin(runs.inertia)], runs)
+    return _finish(best, all_labels(best.centers, rows), weights, x)
 
 
 @verb("max_iter", tuned=True)
-def _lloyd(centers: Array, x: Array, counted: Array | None, max_iter: int, tol: Array) -> Clustering:
-    centers, rows = as_centers_and_rows(centers, x)
-    run = _run(centers, rows, as_weights(counted, rows), max_iter, tol, _check_tol(tol))
-    return _finish(run, x, counted)
+def _lloyd(
+    centers: Array, x: Array, weights: Array | None, max_iter: int, tol: Array
+) -> Clustering:
+    dtype = float_type(centers, x)
+    centers, rows = checked_rows(centers, "centers", dtype), checked_rows(x, "x", dtype)
+    weights = checked_weights(weights, rows)
+    run = grouped_under_vmap(partial(iterate, max_iter=max_iter), _runs_at_once(rows, len(centers)))
+    return _finish(*run(centers, rows, weights, tol, _sound(tol)), weights, x)
 
 
 @verb("k", tuned=True)
-def _seed(key: Array, x: Array, counted: Array | None, k: int) -> Array:
-    rows = as_rows(x, "x", float_type(x))
-    return seed_rows(key, rows, as_weights(counted, rows), k).reshape(k, *x.shape[1:])
+def _seed(key: Array, x: Array, weights: Array | None, k: int) -> Array:
+    rows = checked_rows(x, "x", float_type(x))
+    return seed_rows(key, rows, checked_weights(weights, rows), k).reshape(k, *x.shape[1:])
 
 
 @verb(tuned=True)
 def _assign(centers: Array, x: Array) -> Array:
-    centers, rows = as_centers_and_rows(centers, x)
+    dtype = float_type(centers, x)
+    centers, rows = checked_rows(centers, "centers", dtype), checked_rows(x, "x", dtype)
     labels = all_labels(centers, rows)
     require(jnp.isfinite(all_distances(centers, rows, labels)), "x", _OVERFLOW)
     return labels
 
 
-def _check_tol(tol: Array) -> Array:
-    require(tol >= 0, "tol", "it must not be negative", tol)
+def _runs_at_once(rows: Array, k: int) -> int:
+    """A batch fills a GPU. On a CPU it is slower than its members one by one."""
+    return shapes().fits_at_once(len(rows) * (k + rows.shape[1])) if shapes().wide else 1
+
+
+def _sound(tol: Array) -> Array:
+    """Check the last argument, and say whether all are sound."""
+    require(tol >= 0, "tol", "it must be a number from 0", tol)
     return all_well()
 
 
-def _run(
-    centers: Array, x: Array, weights: Array, max_iter: int, tol: Array, sound: Array
-) -> Clustering:
-    centers, labels, status, iterations = iterate(centers, x, weights, max_iter, tol, sound)
-    inertia = total_inertia(centers, x, weights, labels)
-    return Clustering(centers, labels, inertia, None, status, iterations)
-
-
-def _finish(run: Clustering, x: Array, counted: Array | None) -> Clustering:
+def _finish(run: Run, labels: Array, weights: Array, x: Array) -> Clustering:
     require(jnp.isfinite(run.inertia), "x", _OVERFLOW)
-    weights = jnp.ones_like(run.labels) if counted is None else counted.astype(run.inertia.dtype)
-    counts = total_counts(run.centers, weights, run.labels)
-    return run.replace(centers=run.centers.reshape(-1, *x.shape[1:]), counts=counts)
+    counts = total_counts(run.centers, weights, labels)
+    centers = run.centers.reshape(-1, *x.shape[1:])
+    return Clustering(centers, labels, run.inertia, counts, run.status, run.iterations)

@@ -15,7 +15,7 @@ NO_ROW = 2**31 - 1
 
 
 class Flagged(NamedTuple):
-    """Flags packed into words of 32. Listing them by `jnp.nonzero` costs as much as a Lloyd step."""
+    """Flags packed into words of 32. `jnp.nonzero` would cost as much as a Lloyd step."""
 
     #: The words that have a flag set, then zeros.
     words: Array
@@ -61,7 +61,7 @@ def take(values: Array, rows: Array) -> Array:
 
 
 def put(values: Array, rows: Array, new: Array) -> Array:
-    return values.at[rows].set(new, mode="drop", wrap_negative_indices=False)
+    return values.at[rows].set(new.astype(values.dtype), mode="drop", wrap_negative_indices=False)
 
 
 def _count(words: Array) -> Array:

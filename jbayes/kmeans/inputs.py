@@ -1,26 +1,20 @@
-"""The arguments of the k-means verbs, converted and checked."""
+"""The arguments of the k-means verbs: shapes are checked on the host, and values when compiled."""
 
 from collections.abc import Mapping
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbayes.numerics.arrays import ArrayLike, float_type
+from jbayes.numerics.arrays import ArrayLike, is_traced
 from jbayes.numerics.blocks import require_each
 from jbayes.numerics.host import as_data
 from jbayes.numerics.verbs import require
 
-
-def as_array(values: ArrayLike, name: str) -> ArrayLike:
-    """Convert on the host. Centres have no names, so named columns could be matched wrongly."""
-    names = list(values) if isinstance(values, Mapping) else list(getattr(values, "columns", ()))
-    if len(names) > 1:
-        raise ValueError(
-            f"{name} has named columns, but k-means goes by position: fix their order by passing "
-            f"an array, such as np.column_stack([{name}[column] for column in columns])"
-        )
-    return as_data(values[names[0]] if isinstance(values, Mapping) and names else values, name)
+#: Host data of up to this many rows is padded to a power of two, so that few sizes are compiled.
+_MOST_PADDED = 8192
 
 
 def check_count(value: int, name: str, least: int) -> None:
@@ -28,40 +22,70 @@ def check_count(value: int, name: str, least: int) -> None:
         raise ValueError(f"{name} is {value!r}: pass a Python integer from {least}")
 
 
-def as_rows(x: Array, name: str, dtype: np.dtype) -> Array:
-    """Finite floats of shape `(N, D)`."""
-    if x.ndim not in (1, 2):
+def as_points(values: ArrayLike, name: str, fewest: int = 1) -> Array:
+    """An `(N, D)` or `(N,)` array. Centres have no names to match named columns with."""
+    names = list(values if isinstance(values, Mapping) else getattr(values, "columns", ()))
+    if len(names) > 1:
         raise ValueError(
-            f"{name} has shape {x.shape}: pass one row for each point, and use jax.vmap for a batch"
+            f"{name} has named columns, but k-means goes by position: fix their order by passing "
+            f"an array, such as np.column_stack([{name}[column] for column in columns])"
         )
-    if not x.size:
-        raise ValueError(f"{name} has shape {x.shape}: it needs at least one row and one column")
-    x = x.astype(dtype)
-    require_each(jnp.isfinite, x, name, "k-means needs finite numbers, so drop or fill in the row")
-    return x.reshape(len(x), -1)
+    points = as_data(values[names[0]] if isinstance(values, Mapping) and names else values, name)
+    if points.ndim not in (1, 2) or 0 in points.shape[1:]:
+        raise ValueError(
+            f"{name} has shape {points.shape}: pass (N, D) or (N,), and use jax.vmap for a batch"
+        )
+    if len(points) < fewest:
+        raise ValueError(f"{name} has {len(points)} rows, but at least {fewest} are needed")
+    return points
 
 
-def as_centers_and_rows(centers: Array, x: Array) -> tuple[Array, Array]:
-    dtype = float_type(centers, x)
-    matrices = as_rows(centers, "centers", dtype), as_rows(x, "x", dtype)
+def as_centers(centers: ArrayLike, x: Array) -> Array:
+    centers = as_points(centers, "centers")
     if centers.shape[1:] != x.shape[1:]:
         raise ValueError(
             f"centers has shape {centers.shape} and x has shape {x.shape}: "
             "they must be (K, D) and (N, D), or (K,) and (N,)"
         )
-    return matrices
+    return centers
 
 
-def as_weights(sample_weight: Array | None, x: Array) -> Array:
-    """One weight for each row of `x`."""
-    if sample_weight is None:
-        return jnp.ones_like(x[:, 0])
-    if sample_weight.shape != x.shape[:1]:
-        raise ValueError(
-            f"sample_weight has shape {sample_weight.shape}: pass one for each of {len(x)} rows"
-        )
-    weights = sample_weight.astype(x.dtype)
-    valid = (weights >= 0) & (weights < jnp.inf)
-    require(valid, "sample_weight", "weights must be finite and not negative", weights)
-    require(jnp.any(weights > 0), "sample_weight", "at least one row needs a positive weight")
+def padded(x: Array, sample_weight: ArrayLike | None, others: Any) -> tuple[Any, Any]:
+    """The rows and their weights. Padding has weight 0, or False if no weights were given."""
+    weights = None if sample_weight is None else as_data(sample_weight, "sample_weight")
+    if weights is not None and weights.shape != x.shape[:1]:
+        raise ValueError(f"sample_weight has shape {weights.shape}, but x has {len(x)} rows")
+    if isinstance(x, jax.Array) or len(x) > _MOST_PADDED or is_traced((weights, others)):
+        return x, weights
+    weights = np.ones(len(x), bool) if weights is None else np.asarray(weights)
+    extra = max(64, 1 << (len(x) - 1).bit_length()) - len(x)
+    return (
+        np.concatenate([x, x[-1:].repeat(extra, axis=0)]),
+        np.concatenate([weights, np.zeros(extra, weights.dtype)]),
+    )
+
+
+def trimmed(labels: Array, n: int) -> Array:
+    """The labels of the rows that were given. Cutting them on the host compiles nothing."""
+    if len(labels) == n:
+        return labels
+    return labels[:n] if is_traced(labels) else jax.device_put(np.asarray(labels)[:n])
+
+
+def checked_rows(points: Array, name: str, dtype: np.dtype) -> Array:
+    """Finite floats of shape `(N, D)`."""
+    points = points.astype(dtype)
+    require_each(jnp.isfinite, points, name, "k-means needs finite numbers: drop or fill the row")
+    return points if points.ndim == 2 else points[:, None]
+
+
+def checked_weights(weights: Array | None, x: Array) -> Array:
+    """One weight for each row of `x`: floats, or flags where each row counts once or not at all."""
+    if weights is None:
+        return jnp.ones_like(x[:, 0], bool)
+    if weights.dtype != bool:
+        weights = weights.astype(x.dtype)
+        valid = (weights >= 0) & (weights < jnp.inf)
+        require(valid, "sample_weight", "weights must be finite and not negative", weights)
+    require(weights.any(), "sample_weight", "at least one row needs a positive weight")
     return weights

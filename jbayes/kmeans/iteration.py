@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbayes.kmeans.flagged import Flagged
-from jbayes.kmeans.passes import all_distances, all_labels, all_sums
+from jbayes.kmeans.passes import all_distances, all_labels, all_sums, total_inertia
 from jbayes.kmeans.search import UNROLLED, Winners
 from jbayes.kmeans.shortcuts import relabel, transfer, worth_skipping
 from jbayes.kmeans.steps import Sums
@@ -32,10 +33,18 @@ class State(NamedTuple):
     iterations: Array
 
 
+class Run(NamedTuple):
+    centers: Array
+    inertia: Array
+    status: Array
+    iterations: Array
+
+
 def iterate(
-    centers: Array, x: Array, weights: Array, max_iter: int, tol: Array, sound: Array
-) -> tuple[Array, Array, Array, Array]:
-    """`(centers, labels, status, iterations)`. Nothing runs unless the input is `sound`."""
+    centers: Array, x: Array, weights: Array, tol: Array, sound: Array, *, max_iter: int
+) -> tuple[Run, Array]:
+    """A run and its labels. No step is taken unless the input is `sound`."""
+    narrow = np.min_scalar_type(len(centers))  # small labels stay in the cache
     skipping = worth_skipping(x)
 
     def step(state: State) -> State:
@@ -66,8 +75,8 @@ def iterate(
     start = State(
         centers=centers,
         moves=zeros,
-        labels=jnp.full_like(weights, len(centers), jnp.int32),
-        margins=jnp.zeros_like(weights) if skipping and centers.size > UNROLLED else None,
+        labels=jnp.full_like(weights, len(centers), narrow),
+        margins=jnp.zeros_like(x[:, 0]) if skipping and centers.size > UNROLLED else None,
         sums=Sums(zeros[:, 0], zeros, zeros[:, 0]),
         peak=zeros[:, 0],
         calm=no,
@@ -78,12 +87,13 @@ def iterate(
     end = lax.while_loop(lambda state: ~state.done, step, start)
     settled = jnp.where(jnp.all(end.sums.mass > 0), Status.CONVERGED, Status.DEGENERATE)
     status = jnp.where(end.converged, settled, Status.MAX_ITER).astype(jnp.int32)
-    return end.centers, end.labels, status, end.iterations
+    inertia = total_inertia(end.centers, x, weights, end.labels)
+    return Run(end.centers, inertia, status, end.iterations), end.labels.astype(jnp.int32)
 
 
 def _assign(state: State, x: Array) -> tuple[Array, Array | None]:
     if state.margins is None:
-        return all_labels(state.centers, x), None
+        return all_labels(state.centers, x, state.labels.dtype), None
     return relabel(Winners(state.labels, state.margins), state.centers, state.moves, x)
 
 
@@ -91,7 +101,7 @@ def _update_sums(
     state: State, x: Array, weights: Array, labels: Array, moved: Flagged
 ) -> tuple[Sums, Array]:
     """Transfer the changed rows, unless they are many or subtraction would cost three digits."""
-    many = (state.iterations == 0) | (moved.total > len(x) // 4)
+    many = (state.iterations == 0) | (moved.total > len(x) // 8)
     moved = moved._replace(total=jnp.where(many, 0, moved.total))
     sums = transfer(state.sums, state.centers, x, weights, state.labels, labels, moved)
     cancelled = jnp.any(~(_spread(sums) >= state.peak / 32) | (sums.mass < state.sums.mass / 1024))

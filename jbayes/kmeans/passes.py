@@ -1,7 +1,8 @@
 """Passes over all the rows of `x`, `(N, D)`, a block at a time."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jbayes.kmeans.search import UNROLLED, nearest_labels
 from jbayes.kmeans.steps import Sums, own_distances, sum_by_label
@@ -10,12 +11,8 @@ from jbayes.numerics.verbs import shapes
 
 
 def search_size(centers: Array) -> int:
-    """The rows in one block of a search."""
-    if shapes().wide:
-        return block_size(centers)
-    if centers.size <= UNROLLED:
-        return 1 << 18  # one kernel, which needs no working memory
-    return 1024 if centers.shape[1] >= 64 else 512
+    """The rows in one block of a search. On a CPU, only a long product gains from threads."""
+    return block_size(centers) if shapes().wide else 1024 if centers.shape[1] >= 64 else 512
 
 
 def block_size(centers: Array) -> int:
@@ -24,8 +21,12 @@ def block_size(centers: Array) -> int:
     return shapes().rows_per_block(k + d if shapes().wide else 8 * d)
 
 
-def all_labels(centers: Array, x: Array) -> Array:
-    return map_blocks(lambda columns: nearest_labels(centers, columns), x, search_size(centers))
+def all_labels(centers: Array, x: Array, dtype: DTypeLike = jnp.int32) -> Array:
+    if centers.size <= UNROLLED:
+        # One kernel with no working memory. The barrier stops it being copied into its readers.
+        return lax.optimization_barrier(nearest_labels(centers, x.T).astype(dtype))
+    size = search_size(centers)
+    return map_blocks(lambda columns: nearest_labels(centers, columns).astype(dtype), x, size)
 
 
 def all_distances(centers: Array, x: Array, labels: Array) -> Array:
@@ -44,13 +45,15 @@ def all_sums(centers: Array, x: Array, weights: Array, labels: Array) -> Sums:
 def total_inertia(centers: Array, x: Array, weights: Array, labels: Array) -> Array:
     def add(rows: tuple[Array, Array, Array], fresh: Array) -> Array:
         columns, weights, labels = rows
-        return jnp.sum(weights * own_distances(centers, columns, labels), where=fresh & (weights > 0))
+        return jnp.sum(
+            weights * own_distances(centers, columns, labels), where=fresh & (weights > 0)
+        )
 
     return sum_blocks(add, (x, weights, labels), block_size(centers))
 
 
 def total_counts(centers: Array, weights: Array, labels: Array) -> Array:
-    """The weight of each cluster, in the type of `weights`: exact, if that is an integer."""
+    """The weight of each cluster: an exact integer, if the weights are flags."""
 
     def add(rows: tuple[Array, Array], fresh: Array) -> Array:
         weights, labels = rows

@@ -16,15 +16,25 @@ def greedy_seeds(key: Array, columns: Array, weights: Array, k: int) -> Array:
     Each is the best of a few candidates, drawn in proportion to their weight times their squared
     distance from the centres so far.
     """
-    trials = 2 + int(math.log(k))
-    expanding = worth_expanding(trials, *columns.shape)
+    return seeds_from(jax.random.uniform(key, trials_shape(k), columns.dtype), columns, weights)
+
+
+def trials_shape(k: int) -> tuple[int, int]:
+    return k, 2 + int(math.log(k))
+
+
+def seeds_from(uniforms: Array, columns: Array, weights: Array) -> Array:
+    """`greedy_seeds` for the starts of EM, which draw all their uniforms in one go."""
+    expanding = worth_expanding(uniforms.shape[1], *columns.shape)
 
     def add_center(closest: Array, uniforms: Array) -> tuple[Array, Array]:
         cost = _costs(weights, closest)
         total = cost.sum()
         # The first centre, and any beyond the number of distinct rows, is one draw by weight alone.
         by_cost = (total > 0) & (total < jnp.inf)
-        drawn = _draw(jnp.where(by_cost, uniforms, uniforms[0]), jnp.where(by_cost, cost, weights))
+        drawn = draw_rows(
+            jnp.where(by_cost, uniforms, uniforms[0]), jnp.where(by_cost, cost, weights)
+        )
         candidates = columns[:, drawn].T
         if expanding:
             rough = Expansion.of(candidates)(columns.T)[0].T
@@ -34,7 +44,6 @@ def greedy_seeds(key: Array, columns: Array, weights: Array, k: int) -> Array:
         exact = squared_distances(candidates[best, None], columns)[0] if expanding else rough[best]
         return jnp.minimum(closest, exact), candidates[best]
 
-    uniforms = jax.random.uniform(key, (k, trials), columns.dtype)
     return lax.scan(add_center, jnp.full(columns.shape[1], jnp.inf, columns.dtype), uniforms)[1]
 
 
@@ -42,7 +51,7 @@ def _costs(weights: Array, distances: Array) -> Array:
     return jnp.where(weights > 0, weights * distances, 0)
 
 
-def _draw(uniforms: Array, mass: Array) -> Array:
+def draw_rows(uniforms: Array, mass: Array) -> Array:
     """Invert the distribution function of `mass`. No rounding can choose a row without mass."""
     running = jnp.cumsum(mass)
     reached = (mass > 0) & (running - mass <= uniforms[:, None] * running[-1])
@@ -56,7 +65,7 @@ def seed_rows(key: Array, x: Array, weights: Array, k: int) -> Array:
     the data. A sample by weight alone would miss small, remote clusters, so each further round
     also favours the rows that earlier seeds served badly, until the inertia stops halving.
     """
-    size = max(4096, 32 * k)
+    size, weights = max(4096, 32 * k), weights.astype(x.dtype)
     if len(x) <= 2 * size:
         return greedy_seeds(key, x.T, weights, k)
 
