@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.numerics.arrays import ceiling
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.struct import Struct, static
 
@@ -58,12 +59,12 @@ class Layout(NamedTuple):
 
     @property
     def chunks(self) -> int:
-        return -(-self.length // self.chunk)
+        return ceiling(self.length, self.chunk)
 
     @property
     def warm_chunks(self) -> int:
         """The chunks from which a lane's message is guessed."""
-        return min(-(-self.shapes.warm_up(self.length) // self.chunk), self.chunks)
+        return min(ceiling(self.shapes.warm_up(self.length), self.chunk), self.chunks)
 
     def cut(self, array: Array, padding: Any = None) -> Array:
         """`(N, ...)` -> `(chunks, ..., chunk, lanes)`."""
@@ -100,29 +101,23 @@ class Stream(Struct):
     width: int = static()
     shapes: Shapes = static()
 
+    def _layout(self, states: int, plain: bool) -> Layout:
+        rows, shapes = len(self.steps.first), self.shapes
+        block = shapes.rows_per_block(max(states, self.width))
+        lanes, sequences = 1 if plain else shapes.lanes(rows, states, block), rows // self.period
+        linked = lanes > 1 and not shapes.keeps_whole(sequences, self.period, lanes)
+        length = ceiling(rows, lanes)
+        if lanes > 1 and not linked:
+            length = self.period * ceiling(sequences, shapes.most_lanes(states, block))
+            lanes = ceiling(rows, length)
+        chunks = ceiling(length, max(1, min(block // lanes, shapes.chunk if linked else 512)))
+        chunk = ceiling(length, chunks)
+        # Padding may follow a whole sequence, but cannot stand where one runs on.
+        return Layout(rows, lanes, chunks * chunk if linked else length, chunk, linked, shapes)
+
     def in_lanes(self, states: int, *, plain: bool = False) -> "Track":
         """Cut the stream for the device, or leave it in one lane if `plain`."""
-        rows = len(self.steps.first)
-        block = self.shapes.rows_per_block(max(states, self.width))
-        lanes = 1 if plain else self.shapes.lanes(rows, states, block)
-        length, sequences = -(-rows // lanes), rows // self.period
-        whole = lanes == 1 or self.shapes.keeps_whole(sequences, self.period, lanes)
-        if whole:
-            length = (
-                -(
-                    -sequences
-                    // min(self.shapes.most_lanes(states, block), sequences if lanes > 1 else 1)
-                )
-                * self.period
-            )
-            lanes = -(-rows // length)
-        chunks = -(-length // max(1, min(block // lanes, 512 if whole else self.shapes.chunk)))
-        chunk = -(-length // chunks)
-        # Padding may follow a whole sequence, but cannot stand where one runs on.
-        layout = Layout(
-            rows, lanes, length if whole else chunks * chunk, chunk, not whole, self.shapes
-        )
-
+        layout = self._layout(states, plain)
         first, last, live = self.steps.first, self.steps.last, self.steps.live
         flags = layout.cut(first, True), layout.cut(last, True), layout.cut(live)
         rows, weight, transition = jax.tree.map(

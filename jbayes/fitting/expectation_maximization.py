@@ -14,7 +14,7 @@ from jbayes.families.rules import Rules
 from jbayes.fitting.loop import Problem, run_em, update
 from jbayes.fitting.options import Options, excerpt_size, floors, make_rules, read_options
 from jbayes.fitting.result import Fit, conclude, merit
-from jbayes.fitting.starts import draw_start, is_located, stand_in
+from jbayes.fitting.starts import Starts, is_located, stand_in
 from jbayes.models.base import Model
 from jbayes.models.scoring import receive, unit_log_probs
 from jbayes.numerics.arrays import ArrayLike, is_traced
@@ -245,40 +245,24 @@ def _fit(
     if not is_located(model.family):
         rule = f"too few rows have weight to draw starts for {model.size} components"
         require(data.totals(excerpt.weight.dtype)[1] >= model.size, "x", rule)
-    inputs = (key, model, neutral, data, excerpt, rules, options, tol)
+    starts = Starts(model, neutral, excerpt, rules.floor)
     distinct = restarts if any(value is None for value in model.values().values()) else 1
     together = min(group_size(neutral, data, sizes), distinct) if sizes.wide else 1
 
-    def best(report: Callable, ok: Array, *inputs: Any) -> Fit:
-        key, model, neutral, data, excerpt, rules, options, tol = inputs
-        workload = neutral.workload(data, sizes)._replace(large=False)
+    def best(report: Callable, key: Array, starts: Starts, data: Dataset, *inputs: Any) -> Fit:
+        workload = starts.neutral.workload(data, sizes)._replace(large=False)
+        one = functools.partial(fit_from, schedule=schedule, sizes=sizes, report=report)
 
-        def restart(index: Array) -> Fit:
-            start = draw_start(
-                jax.random.fold_in(key, index), index, model, neutral, excerpt, rules, workload
-            )
-            return fit_from(
-                start,
-                data,
-                rules,
-                options,
-                tol,
-                ok,
-                schedule=schedule,
-                sizes=sizes,
-                report=report,
-                given=model,
-                rough=False,
-            )
+        def restart(own: tuple) -> Fit:
+            return one(starts.draw(*own, workload), data, *inputs, given=starts.model, rough=False)
 
-        fits = map_in_groups(restart, jnp.arange(distinct), together)
+        fits = map_in_groups(restart, (jnp.arange(distinct), starts.luck(key, distinct)), together)
         ends = jnp.broadcast_to(fits.log_likelihood, (restarts,))
         return fits[merit(fits).argmax()].replace(restart_log_likelihoods=ends)
 
     def run(report: Callable) -> Fit:
         size = max(group_size(neutral, data, sizes) // together, 1)
-        return grouped_under_vmap(jax.jit(functools.partial(best, report)), size)(
-            all_well(), *inputs
-        )
+        grouped = grouped_under_vmap(jax.jit(functools.partial(best, report)), size)
+        return grouped(key, starts, data, rules, options, tol, all_well())
 
     return progress_bar("EM", run, schedule.checked(tol).progress)

@@ -1,25 +1,27 @@
 """Starting parameters, drawn from the data and free of their units.
 
 Restarts take turns at three kinds: a k-means partition; k-means++ seeds under a random weighting
-of the columns; and random rows with random probabilities. No one kind finds every optimum.
+of the columns; and plain k-means++ seeds with random probabilities. No one kind finds every optimum.
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbayes.data.dataset import Excerpt
 from jbayes.families import Family
-from jbayes.families.moments import column_moments
 from jbayes.families.protocol import Workload
 from jbayes.families.rules import Rules
-from jbayes.kmeans.seeding import draw_rows
-from jbayes.kmeans.seeding import greedy_seeds
+from jbayes.kmeans.seeding import seeds_from, trials_shape
 from jbayes.kmeans.steps import lloyd_step, nearest
 from jbayes.models.base import Model
 from jbayes.numerics.arrays import matmul
 from jbayes.numerics.blocks import rows_last
-from jbayes.numerics.logspace import divide
+from jbayes.numerics.constraints import SIMPLEX
+from jbayes.numerics.logspace import divide, weighted
 from jbayes.numerics.parameters import prefixed, under
 
 #: For each kind of start: how far its parameters are blurred, and its steps of Lloyd's algorithm.
@@ -47,72 +49,90 @@ def is_located(family: Family) -> bool:
     return own or any(is_located(part) for part in family.children().values())
 
 
-def draw_start(
-    key: Array,
-    index: Array,
-    model: Model,
-    neutral: Model,
-    excerpt: Excerpt,
-    rules: Rules,
-    workload: Workload,
-) -> Model:
-    """Restart number `index`: what `model` has set, and the rest fitted to a partition."""
-    partition_key, own_key, blur_key = jax.random.split(key, 3)
-    kind, k, dtype = index % 3, model.size, excerpt.weight.dtype
-    variety, block = jnp.asarray(_VARIETY, dtype)[kind], rows_last(excerpt.x)
-    if is_located(model.family):
-        labels = neutral.family.kernel(workload).score(block).argmax(axis=0)
-    else:
-        labels = _partition(partition_key, index, model, neutral.family, excerpt)
-    if excerpt.labels is not None:
-        labels = jnp.where(excerpt.labels >= 0, excerpt.labels.astype(labels.dtype), labels)
-    members = jnp.where(labels == jnp.arange(k)[:, None], excerpt.weight, 0)
-    shares = members.sum(axis=1) / members.sum()
-    floors = Rules(floor=under(model.family_field, rules.floor))
+class _Luck(NamedTuple):
+    """The uniforms that one start uses."""
 
-    def refit(_: int, family: Family) -> Family:
-        return family.maximize_under(family.kernel(workload).gather(block, members), floors)
-
-    # The second pass takes the moments about the right means.
-    family = lax.fori_loop(0, 2, refit, neutral.family)
-    values = {}
-    for n, (path, (value, constraint, shared, padding)) in enumerate(family.parameters().items()):
-        if not shared:
-            value = constraint.blur(jax.random.fold_in(blur_key, n), value, shares, variety)
-        if padding is not False:
-            value = constraint.from_root(
-                jnp.where(padding, 0, constraint.root(value)), 0 * value, padding
-            )
-        values[path] = value
-    drawn = prefixed(model.family_field, values) | neutral.own_start(own_key, shares, variety)
-    return neutral.with_values(drawn | _set_values(model))
+    stretch: Array
+    seeds: Array
+    own: Array
+    blur: dict[str, Array]
 
 
-def _partition(key: Array, index: Array, model: Model, family: Family, excerpt: Excerpt) -> Array:
-    scale_key, seed_key, row_key = jax.random.split(key, 3)
-    kind, k, weights = index % 3, model.size, excerpt.weight
-    points = family.coordinates(excerpt.x, weights)
-    columns = jnp.where(jnp.isnan(points), column_moments(points, weights)[0], points).T
-    stretch = jax.random.uniform(scale_key, (len(columns), 1), columns.dtype, 0.05, 1)
-    columns = jnp.where(kind == 1, stretch * columns, columns)
+class Starts(NamedTuple):
+    """Draws starts: what `model` has set, and the rest fitted to a partition of the excerpt."""
 
-    rows = draw_rows(jax.random.uniform(row_key, (k,), weights.dtype), weights)
-    centers = jnp.where(kind == 2, columns.T[rows], greedy_seeds(seed_key, columns, weights, k))
-    if excerpt.labels is not None:
-        known = jnp.where(excerpt.labels == jnp.arange(k, dtype=weights.dtype)[:, None], weights, 0)
-        return nearest(_anchored(centers, known, columns), columns)[0]
-    steps = jnp.asarray(_LLOYD_STEPS)[kind]
-    centers = lax.fori_loop(
-        0, steps, lambda _, centers: lloyd_step(centers, columns, weights), centers
-    )
-    labels = nearest(centers, columns)[0]
-    if getattr(model, "transition", None) is None:
-        return labels
-    # A given chain may run one way, so some starts number the states by time.
-    members = jnp.where(labels == jnp.arange(k)[:, None], weights, 0)
-    rank = jnp.argsort(jnp.argsort(divide(matmul(members, excerpt.progress), members.sum(axis=1))))
-    by_time = jnp.where(kind == 0, rank[labels], jnp.floor(k * excerpt.progress).astype(rank.dtype))
-    return jnp.where((index < 2) | (index % 6 == 3), by_time.astype(labels.dtype), labels)
+    model: Model
+    #: `model` with stand-ins for what it has not set.
+    neutral: Model
+    excerpt: Excerpt
+    floor: dict[str, Array]
+
+    def _columns(self) -> Array:
+        points = self.neutral.family.coordinates(self.excerpt.x, self.excerpt.weight)
+        shares = jnp.where(jnp.isnan(points), 0, self.excerpt.weight[:, None])
+        typical = divide(weighted(shares, points).sum(axis=0), shares.sum(axis=0))
+        return jnp.where(jnp.isnan(points), typical, points).T
+
+    def luck(self, key: Array, restarts: int) -> _Luck:
+        """The uniforms of all restarts, from one call: each call takes 0.15 s to compile."""
+        k, dtype = self.model.size, self.excerpt.weight.dtype
+        columns = jax.eval_shape(Starts._columns, self).shape[0]
+        sizes = _Luck(
+            *(np.empty(shape, dtype) for shape in ((columns, 1), trials_shape(k), k * k + 1)),
+            blur=self.neutral.family.values(),
+        )
+        leaves, structure = jax.tree.flatten(sizes)
+        ends = np.cumsum([leaf.size for leaf in leaves])
+        parts = jnp.split(jax.random.uniform(key, (restarts, ends[-1]), dtype), ends[:-1], axis=1)
+        return structure.unflatten(p.reshape(-1, *s.shape) for p, s in zip(parts, leaves, strict=True))
+
+    def draw(self, index: Array, luck: _Luck, workload: Workload) -> Model:
+        model, neutral, excerpt, _ = self
+        variety, block = jnp.asarray(_VARIETY, excerpt.weight.dtype)[index % 3], rows_last(excerpt.x)
+        if is_located(model.family):
+            labels = neutral.family.kernel(workload).score(block).argmax(axis=0)
+        else:
+            labels = self._partition(index, luck)
+        if excerpt.labels is not None:
+            labels = jnp.where(excerpt.labels >= 0, excerpt.labels.astype(labels.dtype), labels)
+        members = self._members(labels)
+        shares = members.sum(axis=1)
+        shares /= shares.sum()
+        floors = Rules(floor=under(model.family_field, self.floor))
+
+        def refit(_: int, family: Family) -> Family:
+            return family.maximize_under(family.kernel(workload).gather(block, members), floors)
+
+        # The second pass takes the moments about the right means.
+        values = {}
+        for path, p in lax.fori_loop(0, 2, refit, neutral.family).parameters().items():
+            value = p.value if p.shared else p.constraint.blur(luck.blur[path], p.value, shares, variety)
+            values[path] = value if p.padding is False else SIMPLEX.share_out(value, p.value, p.padding)
+        drawn = prefixed(model.family_field, values) | neutral.own_start(luck.own, shares, variety)
+        return neutral.with_values(drawn | _set_values(model))
+
+    def _members(self, labels: Array) -> Array:
+        """`(K, N)`: each row's weight, under its label."""
+        own = labels == jnp.arange(self.model.size, dtype=labels.dtype)[:, None]
+        return jnp.where(own, self.excerpt.weight, 0)
+
+    def _partition(self, index: Array, luck: _Luck) -> Array:
+        kind, (_, weights, known, progress) = index % 3, self.excerpt
+        columns = self._columns() * jnp.where(kind == 1, 0.05 + luck.stretch, 1)
+        # With one candidate for each centre, the seeding is no longer greedy.
+        centers = seeds_from(jnp.where(kind == 2, luck.seeds[:, :1], luck.seeds), columns, weights)
+        if known is not None:
+            return nearest(_anchored(centers, self._members(known), columns), columns)[0]
+        steps = jnp.asarray(_LLOYD_STEPS)[kind]
+        centers = lax.fori_loop(0, steps, lambda _, now: lloyd_step(now, columns, weights), centers)
+        labels = nearest(centers, columns)[0]
+        if getattr(self.model, "transition", None) is None:
+            return labels
+        # A given chain may run one way, so some starts number the states by time.
+        members = self._members(labels)
+        rank = jnp.argsort(jnp.argsort(divide(matmul(members, progress), members.sum(axis=1))))
+        by_time = jnp.where(kind == 0, rank[labels], (len(rank) * progress).astype(rank.dtype))
+        return jnp.where((index < 2) | (index % 6 == 3), by_time.astype(labels.dtype), labels)
 
 
 def _anchored(seeds: Array, known: Array, columns: Array) -> Array:

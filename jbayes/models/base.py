@@ -98,8 +98,8 @@ class Model(Parameterized):
     def own_shapes(self) -> dict[str, tuple[int, ...]]:
         raise NotImplementedError
 
-    def own_start(self, key: Array, shares: Array, variety: Array) -> dict[str, Array]:
-        """Starting probabilities, given the components' `shares` of the rows."""
+    def own_start(self, uniforms: Array, shares: Array, variety: Array) -> dict[str, Array]:
+        """Starting probabilities, from K^2 + 1 uniforms and the components' `shares` of the rows."""
         raise NotImplementedError
 
     def arrange(self, data: Dataset, shapes: Shapes) -> Any:

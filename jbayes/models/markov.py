@@ -77,11 +77,10 @@ class HMM(Model):
     def own_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"transition": (self.size, self.size), "initial": (self.size,)}
 
-    def own_start(self, key: Array, shares: Array, variety: Array) -> dict[str, Array]:
+    def own_start(self, uniforms: Array, shares: Array, variety: Array) -> dict[str, Array]:
         k, dtype = self.size, shares.dtype
-        stay_key, move_key = jax.random.split(key)
-        stay = jax.random.uniform(stay_key, (), dtype, 0.9 - 0.9 * variety**2, 0.9)
-        moves = SIMPLEX.blur(move_key, jnp.full((k, k), 1 / k, dtype), shares, variety)
+        stay = 0.9 * (1 - variety**2 * uniforms[0])
+        moves = SIMPLEX.blur(uniforms[1:].reshape(k, k), jnp.full((k, k), 1 / k, dtype), shares, variety)
         transition = stay * jnp.eye(k, dtype=dtype) + (1 - stay) * moves
         return {"initial": jnp.full(k, 1 / k, dtype), "transition": transition}
 

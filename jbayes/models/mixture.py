@@ -42,7 +42,7 @@ class Mixture(Model):
     def own_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"weights": (self.size,)}
 
-    def own_start(self, key: Array, shares: Array, variety: Array) -> dict[str, Array]:
+    def own_start(self, uniforms: Array, shares: Array, variety: Array) -> dict[str, Array]:
         return {"weights": shares + variety * (1 / self.size - shares)}
 
     def _joint(self, workload: Workload) -> Callable[[Rows], Array]:

@@ -48,6 +48,11 @@ def cast_floats(tree: Any, dtype: np.dtype) -> Any:
     return jax.tree.map(cast, tree)
 
 
+def ceiling(top: int, bottom: int) -> int:
+    """`top / bottom`, rounded up."""
+    return -(-top // bottom)
+
+
 def num_rows(tree: Any) -> int:
     """The length of the leaves' first axis."""
     return jax.tree.leaves(tree)[0].shape[0]

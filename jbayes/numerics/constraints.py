@@ -74,7 +74,7 @@ class Constraint:
     def raise_to(self, value: Array, floor: Array) -> Array:
         return jnp.maximum(value, floor)
 
-    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+    def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         """Pull a start away from the boundary. `shares` are the components' parts of the data."""
         return value
 
@@ -101,7 +101,7 @@ class Positive(Constraint):
     def unit(self, value: Array) -> Array:
         return jnp.sqrt(value)
 
-    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+    def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         return _toward_typical(value, shares, amount)
 
 
@@ -120,7 +120,7 @@ class Nonnegative(Positive):
     def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
         return jnp.maximum(value, margin * jnp.minimum(value.mean(axis=0), 1))
 
-    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+    def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         return jnp.maximum(value, amount * jnp.clip(_toward_typical(value, shares, 1), 1e-6, 1) / 2)
 
 
@@ -151,10 +151,8 @@ class Probability(Constraint):
     def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
         return jnp.clip(value, margin, 1 - margin)
 
-    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
-        return value + amount * (
-            jax.random.uniform(key, value.shape, value.dtype, 0.01, 0.99) - value
-        )
+    def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+        return value + amount * (0.01 + 0.98 * uniforms - value)
 
 
 class Simplex(Nonnegative):
@@ -193,8 +191,8 @@ class Simplex(Nonnegative):
     def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
         return self.share_out(root**2, value, fixed)
 
-    def blur(self, key: Array, value: Array, shares: Array, amount: Array | float) -> Array:
-        draws = -jnp.log(jax.random.uniform(key, value.shape, value.dtype, 1e-6, 0.99))
+    def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+        draws = -jnp.log(0.99 - 0.99 * uniforms)
         return value + amount * (draws / draws.sum(axis=-1, keepdims=True) - value)
 
 

@@ -1,0 +1,111 @@
+"""Slow, obvious float64 versions of what the package computes. They share no code with it."""
+
+import itertools
+
+import numpy as np
+from scipy import special, stats
+
+import jbayes as jb
+
+
+def wide(array):
+    return np.asarray(array, np.float64)
+
+
+def logs(probabilities):
+    with np.errstate(divide="ignore"):
+        return np.log(wide(probabilities))
+
+
+def log_emissions(family, x):
+    """`(N, K)` log-probabilities by SciPy, with missing cells left out."""
+    if isinstance(family, jb.Product):
+        return sum(log_emissions(part, x[name]) for name, part in family.parts.items())
+    x = wide(x)
+    p = {name: wide(value) for name, value in family.values().items()}
+    k = len(next(iter(p.values())))
+    if isinstance(family, jb.MultivariateNormal | jb.Multinomial):
+        patterns, which = np.unique(~np.isnan(x), axis=0, return_inverse=True)
+        result = np.zeros((len(x), k))
+        for (i, seen), j in itertools.product(enumerate(patterns), range(k)):
+            rows = x[which == i][:, seen]
+            if seen.any() and isinstance(family, jb.Multinomial):
+                share = p["probs"][j, seen] / p["probs"][j, seen].sum()
+                terms = special.xlogy(rows, share) - special.gammaln(rows + 1)
+                result[which == i, j] = special.gammaln(rows.sum(1) + 1) + terms.sum(1)
+            elif seen.any():
+                covariance = np.broadcast_to(p["covariance"], (k, len(seen), len(seen)))[j]
+                law = stats.multivariate_normal(p["mean"][j, seen], covariance[seen][:, seen])
+                result[which == i, j] = law.logpdf(rows)
+        return result
+    cells, gaps = np.nan_to_num(x)[:, None], np.isnan(x)[:, None]
+    if isinstance(family, jb.Normal):
+        variance = p["variance"][:, None] if isinstance(family, jb.SphericalNormal) else p["variance"]
+        terms = stats.norm.logpdf(cells, p["mean"], np.sqrt(variance))
+    elif isinstance(family, jb.Poisson):
+        terms = stats.poisson.logpmf(cells, p["rate"])
+    elif isinstance(family, jb.Categorical):
+        terms = logs((p["probs"] * (cells[..., None] == np.arange(p["probs"].shape[-1]))).sum(-1))
+    else:
+        terms = stats.binom.logpmf(cells, wide(getattr(family, "trials", 1)), p["probs"])
+    return np.where(gaps, 0, terms).reshape(len(x), k, -1).sum(-1)
+
+
+def _steps(transition, n):
+    return np.broadcast_to(logs(transition), (n - 1, *np.shape(transition)[-2:]))
+
+
+def all_paths(initial, transition, scores):
+    """Every path, and its log-probability jointly with the rows."""
+    n, k = np.shape(scores)
+    paths = np.array(list(itertools.product(range(k), repeat=n)))
+    moves = _steps(transition, n)[np.arange(n - 1), paths[:, :-1], paths[:, 1:]].sum(1)
+    return paths, logs(initial)[paths[:, 0]] + moves + wide(scores)[np.arange(n), paths].sum(1)
+
+
+def forward_backward(initial, transition, scores):
+    """log alpha and log beta."""
+    scores, moves = wide(scores), _steps(transition, len(scores))
+    alpha, beta = np.empty_like(scores), np.zeros_like(scores)
+    alpha[0] = logs(initial) + scores[0]
+    for t in range(1, len(scores)):
+        alpha[t] = np.logaddexp.reduce(alpha[t - 1, :, None] + moves[t - 1], axis=0) + scores[t]
+        beta[-t - 1] = np.logaddexp.reduce(moves[-t] + scores[-t] + beta[-t], axis=1)
+    return alpha, beta
+
+
+def expected_moves(initial, transition, scores):
+    alpha, beta = forward_backward(initial, transition, scores)
+    pairs = alpha[:-1, :, None] + logs(transition) + (wide(scores) + beta)[1:, None]
+    return np.exp(pairs - special.logsumexp(alpha[-1]))
+
+
+def best_score(initial, transition, scores):
+    best = logs(initial) + wide(scores[0])
+    for move, score in zip(_steps(transition, len(scores)), wide(scores[1:]), strict=True):
+        best = (best[:, None] + move).max(axis=0) + score
+    return best.max()
+
+
+def path_score(initial, transition, scores, path):
+    path, time = np.asarray(path), np.arange(len(scores))
+    moves = _steps(transition, len(scores))[time[:-1], path[:-1], path[1:]]
+    return logs(initial)[path[0]] + moves.sum() + wide(scores)[time, path].sum()
+
+
+def posterior(model, x):
+    """The log-likelihood of one data set or sequence, and its `(N, K)` posterior."""
+    scores = log_emissions(model.family, x)
+    if isinstance(model, jb.Mixture):
+        joint = scores + logs(model.weights)
+        return special.logsumexp(joint, axis=1).sum(), special.softmax(joint, axis=1)
+    alpha, beta = forward_backward(model.initial, model.transition, scores)
+    return special.logsumexp(alpha[-1]), special.softmax(alpha + beta, axis=1)
+
+
+def log_likelihood(model, x):
+    return posterior(model, x)[0]
+
+
+def close(found, right, rtol=1e-5, atol=1e-6):
+    np.testing.assert_allclose(np.asarray(found), right, rtol=rtol, atol=atol)
