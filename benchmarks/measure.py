@@ -10,7 +10,7 @@ from benchmarks.case import JAX_LIBRARIES, Answer, Case, Entrant
 from benchmarks.worker import Failure, Worker
 
 #: An entrant gets no further repeat once its repeats have taken this long.
-BUDGET_SECONDS = 1.5
+BUDGET_SECONDS = 1
 #: BLAS and OpenMP threads spin for about this long after a call, on the next entrant's cores.
 SETTLE_SECONDS = 0.1
 

@@ -58,10 +58,10 @@ def fit(problem: Problem, goal: Answer) -> Trial:
     return to_goal(once, goal)
 
 
-def lloyd(problem: Problem, steps: int, estimator: type = KMeans, **options: str) -> Trial:
+def lloyd(problem: Problem, steps: int, estimator: type = KMeans) -> Trial:
     def run(x: np.ndarray) -> Any:
         start = {"init": problem.location, "n_init": 1}
-        model = estimator(problem.spec.k, **start, max_iter=steps, tol=0, **options)
+        model = estimator(problem.spec.k, **start, max_iter=steps, tol=0)
         return model.fit(x).cluster_centers_
 
     return Trial(on_host(problem, run, dict).run, lambda centers: inertia(problem, centers))
