@@ -8,8 +8,10 @@ import numpy as np
 from jax import Array
 
 from jbayes.conjugate.pair import Pair, SumRows
+from jbayes.families import cells
+from jbayes.families.moments import Moments
 from jbayes.families.protocol import Family, Workload
-from jbayes.numerics.arrays import matmul
+from jbayes.numerics.arrays import einsum, matmul
 from jbayes.numerics.covariances import cholesky, diagonal, from_diagonal, symmetric, whitener
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.special import LOG_2PI, log_rising
@@ -47,15 +49,23 @@ class Normals(Pair):
         pull = self._each(count) * gap
         return pull[..., None] * gap[..., None, :] if self.joint else pull * gap
 
-    def gather(
-        self, near: Any, block: Array, labels: Array, weights: Array | float, workload: Workload
-    ) -> Any:
-        # With one group to a row, residuals about its mean let the family take its fastest route.
+    def _statistics(
+        self, near: Any, block: Array, labels: Array, members: Array, workload: Workload
+    ) -> Moments:
+        """The family's moments. A row is in one group, so one product gives those of all groups."""
         residuals = block - jnp.take(near.mean.T, labels, axis=-1, mode="clip")
-        residuals = jnp.where(labels < 0, 0, residuals)
-        return super().gather(
-            near.start(block.T, len(near.mean)), residuals, labels, weights, workload
-        )
+        x, seen = cells.split_gaps(jnp.where(labels < 0, 0, residuals), workload)
+        d, (i, j) = len(x), np.triu_indices(len(x))
+        if self.joint and d > len(members):
+            return near.kernel(workload).gather(block, members)
+        squares = x[i] * x[j] if self.joint else x * x
+        sums = einsum("kn,fn->kf", members, jnp.concatenate([x, squares, seen.astype(x.dtype)]))
+        first, second, count = jnp.split(sums, [d, d + len(squares)], axis=1)
+        if not self.joint:
+            return Moments(jnp.broadcast_to(count, first.shape), first, second)
+        place = np.zeros((d, d), int)
+        place[i, j] = place[j, i] = np.arange(len(i))
+        return Moments(count[:, 0], first, second[:, place])
 
     def summarize(self, near: Any, statistics: Any) -> Summary:
         if not self.joint:

@@ -96,11 +96,18 @@ class Pair(Struct):
         self, near: Family, block: Array, labels: Array, weights: Array | float, workload: Workload
     ) -> Any:
         """The family's statistics of K groups. Rows with a negative label are in none."""
-        groups = jnp.arange(len(jax.tree.leaves(near.values())[0]))[:, None]
-        members = jnp.where(labels == groups, weights, 0).astype(block.dtype)
+        groups = jnp.arange(len(jax.tree.leaves(near.values())[0]), dtype=block.dtype)[:, None]
         if self.joint and not workload.complete:
-            members, block = jnp.where(jnp.isnan(block[0]), 0, members), jnp.nan_to_num(block)
+            labels, block = jnp.where(jnp.isnan(block[0]), -1, labels), jnp.nan_to_num(block)
             workload = workload._replace(complete=True)
+        members = jnp.where(
+            labels.astype(block.dtype) == groups, jnp.asarray(weights, block.dtype), 0
+        )
+        return self._statistics(near, block, labels, members, workload)
+
+    def _statistics(
+        self, near: Family, block: Array, labels: Array, members: Array, workload: Workload
+    ) -> Any:
         return near.kernel(workload).gather(block, members)
 
     def summary_of(self, x: Array, weights: Array) -> Any:

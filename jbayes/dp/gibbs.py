@@ -64,7 +64,7 @@ def _choose(key: Array, logits: Array, otherwise: Array) -> Array:
         return (above, jnp.where((below < target) & (above > below), slot[0], choice)), None
 
     slots = jnp.arange(len(shares), dtype=otherwise.dtype), shares
-    return lax.scan(advance, (jnp.zeros_like(target), otherwise), slots, unroll=32)[0][1]
+    return lax.scan(advance, (jnp.zeros_like(target), otherwise), slots, unroll=8)[0][1]
 
 
 def resample_labels(

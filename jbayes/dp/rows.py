@@ -73,4 +73,4 @@ def deal(key: Array, x: Array, most: int) -> tuple[Array, Array, Array]:
 
 def tally(labels: Array, slots: int) -> Array:
     """The number of rows with each label."""
-    return jnp.sum(labels == jnp.arange(slots)[:, None], axis=1, dtype=jnp.int32)
+    return jnp.zeros(slots, jnp.int32).at[labels].add(1, mode="drop", wrap_negative_indices=False)

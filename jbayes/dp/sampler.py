@@ -29,7 +29,7 @@ from jbayes.priors import Gamma
 _SLOTS = 32
 #: Unless `thin` is given, the stored draws hold at most this many numbers.
 _STORED = 1 << 26
-_LARGEST_BLOCK = 1 << 17
+_WIDE_BLOCK = 1 << 17
 _GOOD_RHAT = 1.05
 
 
@@ -133,14 +133,13 @@ def _sample(key: Array, model: DPMixture, x: Array, plan: _Plan) -> Posterior:
     concentration, discount = model.checked_parameters()
     pair = pair_up(model.prior, model.family, x)
     deal_key, key = jax.random.split(key)
-    size = min(shapes().rows_per_block(plan.chains * plan.slots), _LARGEST_BLOCK)
-    rows, real, places = deal(deal_key, x, max(size, SAMPLE_ROWS))
+    rows, real, places = deal(deal_key, x, _WIDE_BLOCK if shapes().wide else SAMPLE_ROWS)
     problem = Problem(pair, discount, rows, Workload(plan.complete, n > SAMPLE_ROWS, shapes().wide))
     ramp = _ramp(n)
     schedule, before = jnp.asarray([*ramp, real.size]), len(ramp) + plan.warmup
     report = reporter("Sampling", before + plan.draws) if plan.progress else lambda *_: None
 
-    def sweep(index: Array, key: Array, clusters: Clusters, labels: Array) -> Any:
+    def sweep(index: Array, coins: Array, key: Array, clusters: Clusters, labels: Array) -> Any:
         label_key, move_key, concentration_key = jax.random.split(key, 3)
         ramping, seen = index < len(ramp), schedule[jnp.minimum(index, len(ramp))]
         clusters, labels, log_likelihood = resample_labels(
@@ -152,9 +151,9 @@ def _sample(key: Array, model: DPMixture, x: Array, plan: _Plan) -> Posterior:
         def move(turn: Array, state: Any) -> Any:
             clusters, labels = state
             key = jax.random.fold_in(move_key, turn)
-            return split_or_merge(key, problem, clusters, labels, seen, reluctance)
+            return split_or_merge(key, problem, clusters, labels, seen, coins[turn], reluctance)
 
-        turns = jnp.where(ramping, -(-plan.slots // 4), 1) if ramp else 1
+        turns = jnp.where(ramping, len(coins), 1) if ramp else 1
         clusters, labels = lax.fori_loop(0, turns, move, (clusters, labels))
         if isinstance(model.concentration, Gamma):
             clusters = resample_concentration(
@@ -164,8 +163,9 @@ def _sample(key: Array, model: DPMixture, x: Array, plan: _Plan) -> Posterior:
 
     def sweep_chains(index: Array, state: Any) -> Any:
         report(1)
-        keys = jax.random.split(jax.random.fold_in(key, index), plan.chains)
-        return jax.vmap(sweep, (None, 0, 0, 0))(index, keys, *state[:2])
+        keys = jax.random.split(jax.random.fold_in(key, index), plan.chains + 1)
+        coins = jax.random.bernoulli(keys[0], shape=(-(-plan.slots // 4) if ramp else 1,))
+        return jax.vmap(sweep, (None, None, 0, 0, 0))(index, coins, keys[1:], *state[:2])
 
     def describe(clusters: Clusters, labels: Array, log_likelihood: Array) -> Any:
         traces = (
@@ -181,10 +181,10 @@ def _sample(key: Array, model: DPMixture, x: Array, plan: _Plan) -> Posterior:
 
     start = (*one_cluster(problem, real, plan.slots, concentration), jnp.zeros((), dtype))
     start = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (plan.chains, *leaf.shape)), start)
-    traces, (clusters, labels), thin = _record(
+    made, (traces, (clusters, labels)), thin = _record(
         sweep_chains, jax.vmap(describe), start, before, plan, n
     )
-    report(0, True)
+    report(0, made >= 0)  # It reads the loop's result, or it might run before the loop.
 
     saturated = _is_full(traces[0], plan, n)
     sound = ~saturated & ~jnp.isnan(traces[2]).any()
@@ -225,4 +225,5 @@ def _record(sweep: Any, describe: Any, start: Any, before: int, plan: _Plan, n: 
         return (carry[0] < plan.draws) & anywhere(carry[1])
 
     buffers = buffer(traces, plan.draws), buffer(rest, -(-plan.draws // thin))
-    return *lax.while_loop(unfinished, draw, (jnp.int32(0), all_well(), start, buffers))[3], thin
+    made, *_, buffers = lax.while_loop(unfinished, draw, (jnp.int32(0), all_well(), start, buffers))
+    return made, buffers, thin

@@ -39,7 +39,7 @@ def _first_choices(sizes: Array, dtype: Any) -> Array:
 
 
 def _partners(pair: Pair, clusters: Clusters, first: Array) -> tuple[Array, Array]:
-    """For each cluster, the chance to be merged with `first`, and the log-evidence that it costs."""
+    """Each cluster's chance to be merged with `first`, and the log-evidence that would cost."""
     one, others = take(clusters.summary, first), clusters.summary
     both = pair.merge(one, others)
     cost = pair.log_marginal(one, both) + pair.log_marginal(others, both)
@@ -77,7 +77,11 @@ def _divide(
             logs = jnp.minimum(jnp.stack([towards, -towards]), 0) - jnp.log1p(jnp.exp(-abs(odds)))
             sides = jnp.where(concerned, drawn ^ move.flip, -1)
             statistics = pair.gather(halves, block, sides, 1, workload)
-            sums = tally(sides, 2), statistics, jnp.where(concerned, logs, 0).sum(axis=1)
+            sums = (
+                jnp.stack([jnp.sum(sides == side, dtype=jnp.int32) for side in (0, 1)]),
+                statistics,
+                jnp.where(concerned, logs, 0).sum(axis=1),
+            )
             return old + move.slots * (concerned & drawn), sums
 
         few = jnp.minimum(seen, jnp.maximum(SAMPLE_ROWS, seen // _LAUNCH_THINNING))
@@ -122,15 +126,20 @@ def split_or_merge(
     clusters: Clusters,
     labels: Array,
     seen: Array | int,
+    splits: Array,
     reluctance: Array | float = 0,
 ) -> tuple[Clusters, Array]:
-    """Try one move. `reluctance` is a log-penalty on each cluster, for warming up only."""
+    """Try one move. `splits` must be a fair coin; if chains share it, they skip some work.
+
+    `reluctance` is a log-penalty on each cluster, for warming up only.
+    """
     pair, dtype, slots = problem.pair, problem.discount.dtype, len(clusters.sizes)
     choice_key, divide_key = jax.random.split(key)
-    kind, flip, which, whom, verdict = jax.random.uniform(choice_key, (5,), dtype)
-    splits = kind < 0.5
+    flip, which, whom, verdict = jax.random.uniform(choice_key, (4,), dtype)
     first = _pick(which, _first_choices(clusters.sizes, dtype))
-    partner = _pick(whom, _partners(pair, clusters, first)[0])
+    blank = jnp.zeros(slots, dtype)
+    partners = lax.cond(splits, lambda: (blank, blank), lambda: _partners(pair, clusters, first))
+    partner = _pick(whom, partners[0])
     places = jnp.stack([first, jnp.where(splits, jnp.argmin(clusters.sizes), partner)])
 
     def with_pair(sizes: Array, summary: Any) -> Clusters:
@@ -146,7 +155,8 @@ def split_or_merge(
     apart = select(splits, with_pair(division.sizes, division.summary), clusters)
     together = with_pair(*jax.tree.map(_then_empty, (sizes.sum(dtype=sizes.dtype), whole)))
 
-    chance, cost = take(_partners(pair, apart, first), places[1])
+    partners = lax.cond(splits, lambda: _partners(pair, apart, first), lambda: partners)
+    chance, cost = take(partners, places[1])
     tables = jnp.sum(together.sizes > 0)
     seating = _log_seating_ratio(
         apart.sizes[places], tables, clusters.concentration, problem.discount

@@ -1,31 +1,41 @@
 """Random draws that keep their law in float32 at large parameters.
 
 The acceptance tests of `jax.random.poisson` and `jax.random.gamma` subtract large numbers, and
-from about a million they accept the wrong draws. These are the same methods on `deviance`.
+from about a million they accept the wrong draws. These are the same methods without that.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.batching import anywhere
 from jbayes.numerics.special import as_floats, deviance, stirling_error
 
+T = TypeVar("T")
 
-def _until_accepted(
-    key: Array, attempt: Callable[[Array, Array], tuple[Array, Array]], start: Array, done: Array
-) -> Array:
-    """Repeat `attempt(key, value) -> (value, accepted)` for the entries that are not done."""
+
+def _rejection(
+    key: Array, attempt: Callable[[Array, Array], tuple[T, Array]], idle: Array, dtype: Any
+) -> T:
+    """Feed `attempt(u, v) -> (result, accepted)` uniform numbers until all entries are accepted.
+
+    Entries that are `idle` are not waited for. The loop keeps the numbers and not the results,
+    which spares the compiler from evaluating an attempt once for each of its outputs.
+    """
 
     def again(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        trip, value, done = state
-        proposed, accepted = attempt(jax.random.fold_in(key, trip), value)
-        return trip + 1, jnp.where(done, value, proposed), done | accepted
+        trip, kept, done = state
+        kept = jnp.where(
+            done, kept, jax.random.uniform(jax.random.fold_in(key, trip), kept.shape, dtype)
+        )
+        return trip + 1, kept, done | attempt(*kept)[1]
 
-    return lax.while_loop(lambda state: ~state[2].all(), again, (jnp.int32(0), start, done))[1]
+    start = jnp.int32(0), jnp.full((2, *idle.shape), 0.5, dtype), idle
+    return attempt(*lax.while_loop(lambda state: anywhere(~state[2]), again, start)[1])[0]
 
 
 def poisson(key: Array, rate: ArrayLike, dtype: Any = int) -> Array:
@@ -43,8 +53,7 @@ def poisson(key: Array, rate: ArrayLike, dtype: Any = int) -> Array:
     b = 0.931 + 2.53 * jnp.sqrt(rate)
     a = 0.02483 * b - 0.059
 
-    def attempt(key: Array, _: Array) -> tuple[Array, Array]:
-        u, v = jax.random.uniform(key, (2, *rate.shape), rate.dtype)
+    def attempt(u: Array, v: Array) -> tuple[Array, Array]:
         margin = 0.5 - jnp.abs(u - 0.5)
         offset = jnp.floor((2 * a / margin + b) * (u - 0.5) + part + 0.43)
         count = whole + offset
@@ -53,7 +62,7 @@ def poisson(key: Array, rate: ArrayLike, dtype: Any = int) -> Array:
         return offset, (count >= 0) & (jnp.log((1 - v) * envelope) <= log_mass)
 
     low_key, high_key = jax.random.split(key)
-    offset = _until_accepted(high_key, attempt, jnp.zeros_like(rate), small | ~valid)
+    offset = jnp.maximum(_rejection(high_key, attempt, small | ~valid, rate.dtype), -whole)
     low = _invert_poisson(low_key, jnp.where(small, rate, 0)).astype(dtype)
     return jnp.where(valid, jnp.where(small, low, whole.astype(dtype) + offset.astype(dtype)), -1)
 
@@ -80,19 +89,21 @@ def _factored_gamma(key: Array, shape: ArrayLike) -> tuple[Array, Array]:
     (shape,) = as_floats(lax.stop_gradient(jnp.asarray(shape)))
     d = shape + (shape < 1) - 1 / 3
 
-    def attempt(key: Array, _: Array) -> tuple[Array, Array]:
-        u, v = jax.random.uniform(key, (2, *shape.shape), shape.dtype)
-        normal = jax.scipy.special.ndtri(u)
-        step = normal / jnp.sqrt(9 * d)
-        excess = d * step * (3 + step * (3 + step))
-        draw = jnp.where(step < -0.25, d * (1 + step) ** 3, d + excess)
-        return draw, (draw > 0) & (jnp.log1p(-v) < normal**2 / 2 - deviance(d, draw, -excess))
+    def attempt(u: Array, v: Array) -> tuple[tuple[Array, Array], Array]:
+        step = lax.erf_inv(2 * u - 1 + jnp.finfo(u.dtype).eps) * lax.rsqrt(4.5 * d)
+        # The log of the acceptance rate is 3 d times the tail of the series of log(1 + step).
+        tail = jnp.log1p(step) - step * (1 - step * (1 / 2 - step / 3))
+        series = step**4 * (-1 / 4 + step * (1 / 5 - step / 6))
+        tail = jnp.where(step**4 < jnp.finfo(u.dtype).eps, series, tail)
+        draw = jnp.where(step < -0.25, d * (1 + step) ** 3, d + d * step * (3 + step * (3 + step)))
+        # Given acceptance, the margin by which it was won is a fresh exponential variable.
+        margin = 3 * d * tail - jnp.log1p(-v)
+        return (draw, margin), (step > -1) & (margin > 0)
 
-    body_key, factor_key = jax.random.split(key)
-    hopeless = ~((shape >= 0) & (shape < jnp.inf))
-    body = _until_accepted(body_key, attempt, jnp.full_like(d, jnp.nan), hopeless)
-    exponential = jax.random.exponential(factor_key, shape.shape, shape.dtype)
-    return body, jnp.where(shape < 1, jnp.where(shape > 0, -exponential / shape, -jnp.inf), 0)
+    valid = (shape >= 0) & (shape < jnp.inf)
+    body, exponential = _rejection(key, attempt, ~valid, shape.dtype)
+    log_factor = jnp.where(shape > 0, -exponential / shape, -jnp.inf)
+    return jnp.where(valid, body, jnp.nan), jnp.where(shape < 1, log_factor, 0)
 
 
 def gamma(key: Array, shape: ArrayLike) -> Array:
