@@ -40,7 +40,9 @@ def log_emissions(family, x):
         return result
     cells, gaps = np.nan_to_num(x)[:, None], np.isnan(x)[:, None]
     if isinstance(family, jb.Normal):
-        variance = p["variance"][:, None] if isinstance(family, jb.SphericalNormal) else p["variance"]
+        variance = (
+            p["variance"][:, None] if isinstance(family, jb.SphericalNormal) else p["variance"]
+        )
         terms = stats.norm.logpdf(cells, p["mean"], np.sqrt(variance))
     elif isinstance(family, jb.Poisson):
         terms = stats.poisson.logpmf(cells, p["rate"])

@@ -8,17 +8,17 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import matmul
+from jbayes.numerics.arrays import gram, matmul
 from jbayes.numerics.logspace import add_up, finite, log, logsumexp, normalize
 
 #: Up to this many states, a product written out as a sum fuses with its neighbours.
-_FEW = 4
+_FEW = 12
 
 
 def _apply(matrix: Array, vectors: Array) -> Array:
     """sum_i matrix[i, j] vectors[i]."""
     if len(matrix) <= _FEW or matrix.shape[-1] > 1:
-        return add_up(matrix * vectors[:, None])
+        return sum(row * vector for row, vector in zip(matrix, vectors, strict=True))
     return matmul(matrix[..., 0].T, vectors)
 
 
@@ -63,8 +63,9 @@ class Log:
         apart = jnp.abs(guess - truth) > tolerance(truth) * (1 + jnp.abs(finite(truth)) / 8)
         return ~apart.any(axis=0)
 
-    def is_safe(self, predictions: Array, normalizers: Array) -> Array:
-        return jnp.asarray(True)
+    def guard(self, prediction: Array, normalizer: Array) -> Array:
+        """The prediction, or NaN where underflow may have spoilt it."""
+        return prediction
 
     def look_back(self, belief: Array, matrix: Array, later: Array, weight: Array) -> tuple:
         """The smoothed law of a step from the `later` one, and its share in `count_moves`."""
@@ -89,7 +90,7 @@ class MaxPlus(Log):
 
 
 class Scaled(Log):
-    """Probabilities, normalised at each step: several times faster, and right if `is_safe`."""
+    """Probabilities, normalised at each step: several times faster, and right unless `guard` objects."""
 
     one = 1.0
 
@@ -107,7 +108,7 @@ class Scaled(Log):
 
     def update(self, prediction: Array, evidence: Array) -> tuple[Array, Array]:
         joint = prediction * evidence
-        total = add_up(joint)
+        total = functools.reduce(jnp.add, list(joint)) if len(joint) <= _FEW else joint.sum(axis=0)
         return joint * (1 / total), total
 
     def predict(self, belief: Array, matrix: Array) -> Array:
@@ -116,18 +117,19 @@ class Scaled(Log):
     def agree(self, guess: Array, truth: Array) -> Array:
         return ~(jnp.abs(guess - truth) > tolerance(truth) * truth).any(axis=0)
 
-    def is_safe(self, predictions: Array, normalizers: Array) -> Array:
-        """Underflow takes at most tiny / normaliser from a belief. That is harmless as long as
-        it is below the rounding of every prediction that the belief goes into."""
-        limits = jnp.finfo(predictions.dtype)
-        return predictions.min() * normalizers.min() > len(predictions) * limits.tiny / limits.eps
+    def guard(self, prediction: Array, normalizer: Array) -> Array:
+        # Underflow takes at most tiny / normaliser from a belief. That is harmless as long as it
+        # is below the rounding of every prediction that the belief goes into.
+        limits = jnp.finfo(prediction.dtype)
+        least = len(prediction) * limits.tiny / limits.eps
+        return jnp.where(prediction * normalizer > least, prediction, jnp.nan)
 
     def look_back(self, belief: Array, matrix: Array, later: Array, weight: Array) -> tuple:
         surprise = later / jnp.maximum(_apply(matrix, belief), jnp.finfo(belief.dtype).tiny)
         return belief * _apply(matrix.swapaxes(0, 1), surprise), surprise * weight
 
     def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
-        return matrix[..., 0] * matmul(beliefs, shares.T)
+        return matrix[..., 0] * gram(beliefs, shares)
 
 
 LOG, MAX_PLUS, SCALED = Log(), MaxPlus(), Scaled()

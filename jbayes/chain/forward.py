@@ -8,15 +8,13 @@ from jax import Array, lax
 
 from jbayes.chain.arithmetic import SCALED, Log
 from jbayes.chain.relay import Recursion, relay
-from jbayes.chain.stream import Chain, Steps, Track, as_block, by_state, by_step
+from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
 from jbayes.numerics.logspace import finite, log
 
 
 class Filtered(NamedTuple):
     """One chunk of the recursion, in its arithmetic. Leaves are `(..., chunk, lanes)`."""
 
-    #: The law of each state given the earlier rows; `one` at a first step.
-    prediction: Array
     #: The law of each state given the rows so far.
     belief: Array
     #: log P(row | earlier rows).
@@ -39,11 +37,12 @@ def forward(
     log_initial = log(chain.initial)[:, None, None]
     states, dtype = len(chain.initial), chain.initial.dtype
 
-    def step(prediction: Array, inputs: tuple) -> tuple[Array, Array]:
+    def step(prediction: Array, inputs: tuple) -> tuple[Array, tuple]:
         evidence, last, transition = inputs
-        belief, _ = arithmetic.update(prediction, evidence)
+        belief, normalizer = arithmetic.update(prediction, evidence)
         following = arithmetic.predict(belief, matrix(transition))
-        return jnp.where(last, arithmetic.one, following), prediction
+        following = jnp.where(last, arithmetic.one, arithmetic.guard(following, normalizer))
+        return following, (belief, normalizer)
 
     def run(message: Array, steps: Steps) -> tuple[Array, Array, Array, Array]:
         # Only what depends on the step before is left inside the scan.
@@ -51,19 +50,18 @@ def forward(
         scores = jnp.where(steps.live, scores, 0) + jnp.where(steps.first, log_initial, 0)
         shift = lax.stop_gradient(scores).max(axis=0)
         evidence = arithmetic.from_log(scores - finite(shift))
-        inputs = by_step((evidence, steps.last, steps.transition))
-        message, predictions = lax.scan(step, message, inputs, unroll=track.layout.shapes.unroll)
-        return message, by_state(predictions), evidence, shift
+        inputs = (evidence, steps.last, steps.transition)
+        message, (beliefs, normalizers) = along_steps(step, message, inputs, track.layout)
+        return message, beliefs, arithmetic.to_log(normalizers), shift
 
     def chunk(message: Array, steps: Steps) -> tuple[Array, Any]:
-        message, predictions, evidence, shift = run(message, steps)
-        beliefs, normalizers = arithmetic.update(predictions, evidence)
-        filtered = Filtered(predictions, beliefs, arithmetic.to_log(normalizers) + shift)
-        return message, (report(steps, filtered), arithmetic.is_safe(predictions, normalizers))
+        message, beliefs, surprises, shift = run(message, steps)
+        safe = jnp.isfinite(surprises.sum() + message.sum()) if arithmetic is SCALED else True
+        return message, (report(steps, Filtered(beliefs, surprises + shift)), jnp.asarray(safe))
 
     def respond(message: Array, steps: Steps) -> tuple[Array, Array]:
-        message, predictions, evidence, _ = run(message, steps)
-        return message, arithmetic.update(predictions, evidence)[1].sum(axis=0)
+        message, _, surprises, _ = run(message, steps)
+        return message, surprises.sum(axis=0)
 
     def combine(message: Array, responses: Array, scales: Array, lane: Array) -> Array:
         scales = scales.sum(axis=1)

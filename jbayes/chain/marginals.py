@@ -17,7 +17,9 @@ from jbayes.chain.forward import Filtered, forward
 from jbayes.chain.smoothing import smooth
 from jbayes.chain.stream import Chain, Steps, Stream, Track
 from jbayes.numerics.batching import fast_or_exact
+from jbayes.numerics.blocks import map_blocks
 from jbayes.numerics.derivatives import push_forward
+from jbayes.numerics.logspace import log
 
 
 def _differentiated_plainly(function: Callable[..., Any]) -> Callable[[Chain, Stream], Any]:
@@ -83,8 +85,11 @@ def log_beta(chain: Chain, stream: Stream) -> Array:
     steps = steps._replace(first=steps.last, last=steps.first)
     mirrored = Chain(jnp.ones_like(chain.initial), chain.transition.T, chain.emissions)
     filtered = log_messages(mirrored, stream.replace(steps=steps))
-    earlier = jnp.where(steps.first, 0, jnp.roll(filtered.increment, 1))
-    return (filtered.prediction + _running_totals(earlier, steps.first)[:, None])[::-1]
+    joint = filtered.belief + _running_totals(filtered.increment, steps.first)[:, None]
+    size = stream.shapes.rows_per_block(len(chain.initial) ** 2)
+    matrix = log(mirrored.transition)[..., None]
+    beta = map_blocks(lambda block: LOG.predict(block, matrix), jnp.roll(joint, 1, axis=0), size)
+    return jnp.where(steps.first[:, None], 0, beta)[::-1]
 
 
 def _running_totals(values: Array, first: Array) -> Array:

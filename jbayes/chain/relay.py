@@ -86,9 +86,13 @@ def relay(
         right = recursion.agree(guess, truth) | cut
         return sweeps + 1, jnp.where(right, guess, truth), outputs, right.all() | solved
 
-    chunks = layout.warm_chunks
-    ends = jax.tree.map(lambda leaf: leaf[:chunks] if reverse else leaf[-chunks:], inputs)
-    guess = hand_on(sweep(blank, ends)[0])
+    def warm_up(messages: Array, index: Array) -> tuple[Array, None]:
+        return recursion.chunk(messages, jax.tree.map(lambda leaf: leaf[index], inputs))[0], None
+
+    near_end = jnp.arange(layout.warm_chunks) + (
+        0 if reverse else layout.chunks - layout.warm_chunks
+    )
+    guess = hand_on(lax.scan(warm_up, blank, near_end, reverse=reverse)[0])
     nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(sweep, blank)[1])
     start = (jnp.asarray(0), guess, nothing, jnp.asarray(False))
     _, _, outputs, settled = lax.while_loop(unsettled, again, start)

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jbayes.chain.arithmetic import LOG, SCALED, Log, tolerance
 from jbayes.chain.forward import Filtered, forward, matrices
 from jbayes.chain.relay import Recursion, relay
-from jbayes.chain.stream import Chain, Steps, Track, as_block, by_state, by_step
+from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
 from jbayes.numerics.arrays import matmul
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.logspace import divide
@@ -39,11 +39,8 @@ def backward(
     def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Any]:
         steps, beliefs = inputs
         weights = steps.counted((~steps.last).astype(dtype))
-        scanned = by_step((beliefs, steps.last, weights, steps.transition))
-        later, outputs = lax.scan(
-            step, later, scanned, reverse=True, unroll=track.layout.shapes.unroll
-        )
-        smoothed, shares = by_state(outputs)
+        scanned = (beliefs, steps.last, weights, steps.transition)
+        later, (smoothed, shares) = along_steps(step, later, scanned, track.layout, reverse=True)
         moves = None
         if chain.transition is not None:
             moves = arithmetic.count_moves(as_block(beliefs), matrix(None), as_block(shares))

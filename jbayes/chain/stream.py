@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jbayes.numerics.arrays import ceiling
 from jbayes.numerics.hardware import Shapes
@@ -148,11 +148,10 @@ def as_block(chunk: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:-2], -1), chunk)
 
 
-def by_step(chunk: Any) -> Any:
-    """`(..., chunk, lanes)` -> `(chunk, ..., lanes)`, for `lax.scan`."""
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0), chunk)
-
-
-def by_state(scanned: Any) -> Any:
-    """Undo `by_step`."""
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2), scanned)
+def along_steps(
+    step: Callable, carry: Any, inputs: Any, layout: Layout, reverse: bool = False
+) -> Any:
+    """`lax.scan` along the steps of a chunk, which are the second last axis."""
+    inputs = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0), inputs)
+    carry, outputs = lax.scan(step, carry, inputs, reverse=reverse, unroll=layout.shapes.unroll)
+    return carry, jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2), outputs)

@@ -8,7 +8,7 @@ from jbayes.chain.arithmetic import LOG, MAX_PLUS
 from jbayes.chain.forward import forward, matrices
 from jbayes.chain.marginals import log_beliefs
 from jbayes.chain.relay import Recursion, relay
-from jbayes.chain.stream import Chain, Steps, Stream, Track, by_step
+from jbayes.chain.stream import Chain, Steps, Stream, Track, along_steps
 
 
 def best_paths(chain: Chain, stream: Stream) -> tuple[Array, Array]:
@@ -55,10 +55,8 @@ def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
 
     def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Array]:
         steps, scores = inputs
-        scanned = by_step((scores, steps.last, steps.transition))
-        later, states = lax.scan(
-            step, later, scanned, reverse=True, unroll=track.layout.shapes.unroll
-        )
+        scanned = (scores, steps.last, steps.transition)
+        later, states = along_steps(step, later, scanned, track.layout, reverse=True)
         return later, jnp.where(steps.live, states, -1)
 
     def combine(message: Array, responses: Array, _: None, lane: Array) -> Array:

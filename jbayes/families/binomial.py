@@ -14,7 +14,7 @@ from jbayes.families.categorical import maximize_odds
 from jbayes.families.poisson import MODEST_COUNT
 from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import as_float, matmul
+from jbayes.numerics.arrays import as_float, gram
 from jbayes.numerics.blocks import require_each
 from jbayes.numerics.constraints import PROBABILITY
 from jbayes.numerics.logspace import log
@@ -89,7 +89,7 @@ class Binomial(BlockFamily):
             return route(yes, no) + constant.sum(axis=0)
 
         def gather(block: Array, weights: Array) -> tuple[Array, ...]:
-            return tuple(matmul(weights, part.T) for part in outcomes(block))
+            return tuple(gram(weights, part) for part in outcomes(block))
 
         return Kernel(score, gather)
 

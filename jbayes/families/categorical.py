@@ -11,7 +11,7 @@ from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import einsum, is_traced, matmul
+from jbayes.numerics.arrays import einsum, gram, is_traced, matmul
 from jbayes.numerics.blocks import require_each
 from jbayes.numerics.constraints import PROBABILITY, SIMPLEX
 from jbayes.numerics.logspace import log
@@ -53,7 +53,7 @@ class Bernoulli(BlockFamily):
             return jnp.stack([x == 1, x == 0]).reshape(-1, x.shape[1]).astype(x.dtype)
 
         def gather(block: Array, weights: Array) -> tuple[Array, ...]:
-            return tuple(jnp.split(matmul(weights, outcomes(block).T), 2, axis=1))
+            return tuple(jnp.split(gram(weights, outcomes(block)), 2, axis=1))
 
         return Kernel(lambda block: product(outcomes(block)), gather)
 
@@ -188,7 +188,7 @@ class Categorical(BlockFamily):
 
         def gather(block: Array, weights: Array) -> Array:
             if symbols <= _INDICATED or workload.wide:
-                return matmul(weights, indicators(block).T).reshape(self.probs.shape)
+                return gram(weights, indicators(block)).reshape(self.probs.shape)
             counts = jnp.zeros((table.shape[1], k), weights.dtype)
             return counts.at[places(block)].add(weights.T, mode="drop").T.reshape(self.probs.shape)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.families.protocol import Workload
-from jbayes.numerics.arrays import matmul
+from jbayes.numerics.arrays import gram, matmul
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.logspace import add_up
 
@@ -63,7 +63,7 @@ def log_product(log_probs: Array) -> Callable[[Array], Array]:
 
 def gather_counts(x: Array, seen: Array, weights: Array) -> tuple[Array, Array]:
     """The weighted number of observed cells and their weighted total, each `(K, D)`."""
-    sums = matmul(weights, jnp.concatenate([x, seen.astype(x.dtype)]).T)
+    sums = gram(weights, jnp.concatenate([x, seen.astype(x.dtype)]))
     total = sums[:, : len(x)]
     return jnp.broadcast_to(sums[:, len(x) :], total.shape), total
 

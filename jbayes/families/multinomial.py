@@ -12,7 +12,7 @@ from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import as_float, matmul
+from jbayes.numerics.arrays import as_float, gram, matmul
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.logspace import divide, log
@@ -81,7 +81,7 @@ class Multinomial(BlockFamily):
 
         def gather(block: Array, weights: Array) -> Array:
             x, seen = cells.split_gaps(block, workload)
-            counts = matmul(weights, x.T)
+            counts = gram(weights, x)
             if workload.complete:
                 return counts
             scale = divide(weights * x.sum(axis=0), self._share_seen(seen, workload))

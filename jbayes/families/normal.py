@@ -11,7 +11,7 @@ from jbayes.families import cells, moments
 from jbayes.families.moments import Moments
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import matmul
+from jbayes.numerics.arrays import gram, matmul
 from jbayes.numerics.constraints import POSITIVE, REAL
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.parameters import parameter
@@ -86,7 +86,7 @@ class Normal(BlockFamily):
             return jnp.concatenate([x * x, x, seen.astype(x.dtype)])
 
         def gather_expanded(block: Array, weights: Array) -> Moments:
-            second, first, count = jnp.split(matmul(weights, features(block).T), [d, 2 * d], axis=1)
+            second, first, count = jnp.split(gram(weights, features(block)), [d, 2 * d], axis=1)
             moved = first - count * offset
             count = jnp.broadcast_to(count, first.shape)
             return Moments(count, moved, second - offset * (first + moved))

@@ -11,13 +11,13 @@ from jax import Array, lax
 from jbayes.families import cells, moments
 from jbayes.families.moments import Moments
 from jbayes.families.protocol import Kernel, Workload
-from jbayes.numerics.arrays import einsum, matmul
+from jbayes.numerics.arrays import einsum, gram, matmul
 from jbayes.numerics.covariances import diagonal
 from jbayes.numerics.logspace import add_up
 from jbayes.numerics.special import LOG_2PI
 
 #: Up to this many columns, products written out as sums fuse into one pass.
-_FEW = 4
+_FEW = 3
 
 
 def _log_constant(whitener: Array) -> Array:
@@ -49,8 +49,14 @@ def centered(mean: Array, whitener: Array, workload: Workload) -> Kernel:
         def one(mean: Array, weights: Array) -> tuple[Array, Array]:
             gap = x - mean[:, None]
             pull = weights * gap
-            return pull.sum(axis=1), (pull[:, None] * gap).sum(-1) if few else matmul(pull, gap.T)
+            if not few:
+                return pull.sum(axis=1), gram(pull, gap)
+            products = [
+                [(pull[min(i, j)] * gap[max(i, j)]).sum() for i in columns] for j in columns
+            ]
+            return jnp.stack([column.sum() for column in pull]), jnp.array(products)
 
+        columns = range(len(x))
         first, second = cells.each_component(one, (mean, weights), x.size, workload)
         return Moments(weights.sum(axis=1), first, pooled_like(whitener, second))
 
@@ -89,7 +95,7 @@ def expanded(mean: Array, covariance: Array, whitener: Array) -> tuple[Array, Ke
 
         def gather(x: Array, weights: Array) -> Moments:
             x = with_ones(x)
-            sums, second = matmul(weights, x.T), matmul(x[:d] * weights.sum(axis=0), x[:d].T)
+            sums, second = gram(weights, x), matmul(x[:d] * weights.sum(axis=0), x[:d].T)
             return recentered(sums[:, d], sums[:, :d], second[None])
 
     else:
@@ -109,7 +115,7 @@ def expanded(mean: Array, covariance: Array, whitener: Array) -> tuple[Array, Ke
             return matmul(coefficients, pairs(x))
 
         def gather(x: Array, weights: Array) -> Moments:
-            sums = matmul(weights, pairs(x).T)[:, place]
+            sums = gram(weights, pairs(x))[:, place]
             return recentered(sums[:, d, d], sums[:, :d, d], sums[:, :d, :d])
 
     return moments.can_expand(size_of_terms, d), Kernel(score, gather)

@@ -68,10 +68,9 @@ def align(model: M, to: M) -> M:
     model.check()
     to.check()
     mine, theirs = ({k: v.shape for k, v in m.family.values().items()} for m in (model, to))
-    if (
-        mine != theirs
-        or (model.family.columns != to.family.columns
-        and None not in (model.family.columns, to.family.columns))
+    if mine != theirs or (
+        model.family.columns != to.family.columns
+        and None not in (model.family.columns, to.family.columns)
     ):
         raise ValueError(
             f"the models must have the same parameters and columns, but have {mine} and {theirs}"

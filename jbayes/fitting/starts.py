@@ -84,11 +84,16 @@ class Starts(NamedTuple):
         leaves, structure = jax.tree.flatten(sizes)
         ends = np.cumsum([leaf.size for leaf in leaves])
         parts = jnp.split(jax.random.uniform(key, (restarts, ends[-1]), dtype), ends[:-1], axis=1)
-        return structure.unflatten(p.reshape(-1, *s.shape) for p, s in zip(parts, leaves, strict=True))
+        return structure.unflatten(
+            p.reshape(-1, *s.shape) for p, s in zip(parts, leaves, strict=True)
+        )
 
     def draw(self, index: Array, luck: _Luck, workload: Workload) -> Model:
         model, neutral, excerpt, _ = self
-        variety, block = jnp.asarray(_VARIETY, excerpt.weight.dtype)[index % 3], rows_last(excerpt.x)
+        variety, block = (
+            jnp.asarray(_VARIETY, excerpt.weight.dtype)[index % 3],
+            rows_last(excerpt.x),
+        )
         if is_located(model.family):
             labels = neutral.family.kernel(workload).score(block).argmax(axis=0)
         else:
@@ -106,8 +111,14 @@ class Starts(NamedTuple):
         # The second pass takes the moments about the right means.
         values = {}
         for path, p in lax.fori_loop(0, 2, refit, neutral.family).parameters().items():
-            value = p.value if p.shared else p.constraint.blur(luck.blur[path], p.value, shares, variety)
-            values[path] = value if p.padding is False else SIMPLEX.share_out(value, p.value, p.padding)
+            value = (
+                p.value
+                if p.shared
+                else p.constraint.blur(luck.blur[path], p.value, shares, variety)
+            )
+            values[path] = (
+                value if p.padding is False else SIMPLEX.share_out(value, p.value, p.padding)
+            )
         drawn = prefixed(model.family_field, values) | neutral.own_start(luck.own, shares, variety)
         return neutral.with_values(drawn | _set_values(model))
 

@@ -49,7 +49,7 @@ def fit(
     check_count(restarts, "restarts", 1)
     check_count(max_iter, "max_iter", 0)
     x = as_points(x, "x", k)
-    found = _fit(key, *padded(x, sample_weight, (key, tol)), k, restarts, max_iter, tol)
+    found = _fit(key, *padded(x, sample_weight, k, (key, tol)), k, restarts, max_iter, tol)
     return found.replace(labels=trimmed(found.labels, len(x)))
 
 
@@ -79,7 +79,7 @@ def lloyd(
     check_count(max_iter, "max_iter", 0)
     x = as_points(x, "x")
     centers = as_centers(centers, x)
-    found = _lloyd(centers, *padded(x, sample_weight, (centers, tol)), max_iter, tol)
+    found = _lloyd(centers, *padded(x, sample_weight, len(centers), (centers, tol)), max_iter, tol)
     return found.replace(labels=trimmed(found.labels, len(x)))
 
 
@@ -93,7 +93,7 @@ def seed(key: Array, x: ArrayLike, k: int, *, sample_weight: ArrayLike | None = 
     [0.0, 7.0]
     """
     check_count(k, "k", 1)
-    return _seed(key, *padded(as_points(x, "x", k), sample_weight, key), k)
+    return _seed(key, *padded(as_points(x, "x", k), sample_weight, k, key), k)
 
 
 def assign(centers: ArrayLike, x: ArrayLike) -> Array:
@@ -106,7 +106,7 @@ def assign(centers: ArrayLike, x: ArrayLike) -> Array:
     """
     x = as_points(x, "x")
     centers = as_centers(centers, x)
-    return trimmed(_assign(centers, padded(x, None, centers)[0]), len(x))
+    return trimmed(_assign(centers, padded(x, None, len(centers), centers)[0]), len(x))
 
 
 @verb("k", "restarts", "max_iter", tuned=True)

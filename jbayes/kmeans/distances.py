@@ -14,9 +14,9 @@ def squared_distances(centers: Array, columns: Array) -> Array:
     return jnp.sum((centers.T[:, :, None] - columns[:, None, :]) ** 2, axis=0)
 
 
-def worth_expanding(k: int, d: int, n: int) -> bool:
-    """Whether an `Expansion` saves enough on `n` rows to pay for its checks."""
-    return d > (16 if shapes().wide else 4) and k > 4 and k * d > 64 and k * d * n > 1 << 17
+def worth_expanding(centers: int, x: Array) -> bool:
+    """Whether a matrix product saves enough on the rows `x`, `(N, D)`, to pay for its checks."""
+    return x.shape[1] > (16 if shapes().wide else 4) and centers * x.size > 1 << 17
 
 
 def rounding(centers: Array) -> float:

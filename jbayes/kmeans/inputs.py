@@ -13,7 +13,7 @@ from jbayes.numerics.blocks import require_each
 from jbayes.numerics.host import as_data
 from jbayes.numerics.verbs import require
 
-#: Host data of up to this many rows is padded to a power of two, so that few sizes are compiled.
+#: Host data of up to this many rows is padded, coarsely where that is cheap, to spare compilations.
 _MOST_PADDED = 8192
 
 
@@ -50,7 +50,7 @@ def as_centers(centers: ArrayLike, x: Array) -> Array:
     return centers
 
 
-def padded(x: Array, sample_weight: ArrayLike | None, others: Any) -> tuple[Any, Any]:
+def padded(x: Array, sample_weight: ArrayLike | None, k: int, others: Any) -> tuple[Any, Any]:
     """The rows and their weights. Padding has weight 0, or False if no weights were given."""
     weights = None if sample_weight is None else as_data(sample_weight, "sample_weight")
     if weights is not None and weights.shape != x.shape[:1]:
@@ -58,7 +58,8 @@ def padded(x: Array, sample_weight: ArrayLike | None, others: Any) -> tuple[Any,
     if isinstance(x, jax.Array) or len(x) > _MOST_PADDED or is_traced((weights, others)):
         return x, weights
     weights = np.ones(len(x), bool) if weights is None else np.asarray(weights)
-    extra = max(64, 1 << (len(x) - 1).bit_length()) - len(x)
+    octave = 1 << (len(x) - 1).bit_length()
+    extra = -len(x) % max(64, octave if octave * (k + x[0].size) <= 1 << 16 else octave // 8)
     return (
         np.concatenate([x, x[-1:].repeat(extra, axis=0)]),
         np.concatenate([weights, np.zeros(extra, weights.dtype)]),

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jbayes.kmeans.flagged import Flagged
 from jbayes.kmeans.passes import all_distances, all_labels, all_sums, total_inertia
-from jbayes.kmeans.search import UNROLLED, Winners
+from jbayes.kmeans.search import Winners, worth_unrolling
 from jbayes.kmeans.shortcuts import relabel, transfer, worth_skipping
 from jbayes.kmeans.steps import Sums
 from jbayes.numerics.batching import anywhere
@@ -45,7 +45,8 @@ def iterate(
 ) -> tuple[Run, Array]:
     """A run and its labels. No step is taken unless the input is `sound`."""
     narrow = np.min_scalar_type(len(centers))  # small labels stay in the cache
-    skipping = worth_skipping(x)
+    skipping = worth_skipping(centers, x)
+    bounded = skipping and not worth_unrolling(centers, len(x))
 
     def step(state: State) -> State:
         labels, margins = _assign(state, x)
@@ -76,7 +77,7 @@ def iterate(
         centers=centers,
         moves=zeros,
         labels=jnp.full_like(weights, len(centers), narrow),
-        margins=jnp.zeros_like(x[:, 0]) if skipping and centers.size > UNROLLED else None,
+        margins=jnp.zeros_like(x[:, 0]) if bounded else None,
         sums=Sums(zeros[:, 0], zeros, zeros[:, 0]),
         peak=zeros[:, 0],
         calm=no,

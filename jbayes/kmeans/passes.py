@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jbayes.kmeans.search import UNROLLED, nearest_labels
+from jbayes.kmeans.search import nearest_labels, worth_unrolling
 from jbayes.kmeans.steps import Sums, own_distances, sum_by_label
 from jbayes.numerics.blocks import map_blocks, sum_blocks
 from jbayes.numerics.verbs import shapes
@@ -22,7 +22,7 @@ def block_size(centers: Array) -> int:
 
 
 def all_labels(centers: Array, x: Array, dtype: DTypeLike = jnp.int32) -> Array:
-    if centers.size <= UNROLLED:
+    if worth_unrolling(centers, len(x)):
         # One kernel with no working memory. The barrier stops it being copied into its readers.
         return lax.optimization_barrier(nearest_labels(centers, x.T).astype(dtype))
     size = search_size(centers)

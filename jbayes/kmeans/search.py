@@ -10,9 +10,6 @@ from jax import Array
 from jbayes.kmeans.distances import Expansion, rounding, squared_distances, worth_expanding
 from jbayes.kmeans.flagged import Flagged, put, take
 
-#: The most numbers in the centres for which a search is unrolled into one kernel.
-UNROLLED = 64
-
 
 class Winners(NamedTuple):
     labels: Array
@@ -29,12 +26,17 @@ class Winners(NamedTuple):
         return Flagged.of(~(self.margins > 0)).fold(update, self, size)
 
 
+def worth_unrolling(centers: Array, rows: int) -> bool:
+    """Whether to write a search out as one kernel, which is quick to run but slow to compile."""
+    return centers.size <= (256 if rows > 8192 and centers.shape[1] <= 8 else 64)
+
+
 def nearest_labels(centers: Array, columns: Array) -> Array:
     """The nearest of `(K, D)` centres to each row of a `(D, N)` block; the first, if tied."""
-    if centers.size <= UNROLLED:
+    if worth_unrolling(centers, columns.shape[1]):
         return _unrolled_labels(centers, columns)
     x, exact = columns.T, partial(exact_search, centers)
-    if not worth_expanding(*centers.shape, len(x)):
+    if not worth_expanding(len(centers), x):
         return exact(x).labels
     return quick_search(Expansion.of(centers), x).review(exact, x, max(len(x) // 128, 8)).labels
 

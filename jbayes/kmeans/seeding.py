@@ -1,13 +1,17 @@
 """Greedy k-means++."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.kmeans.distances import Expansion, squared_distances, worth_expanding
+from jbayes.kmeans.distances import rounding, squared_distances, worth_expanding
 from jbayes.kmeans.passes import all_distances, all_labels
+from jbayes.numerics.arrays import matmul
+from jbayes.numerics.batching import fast_or_exact
 
 
 def greedy_seeds(key: Array, columns: Array, weights: Array, k: int) -> Array:
@@ -25,7 +29,8 @@ def trials_shape(k: int) -> tuple[int, int]:
 
 def seeds_from(uniforms: Array, columns: Array, weights: Array) -> Array:
     """`greedy_seeds` for the starts of EM, which draw all their uniforms in one go."""
-    expanding = worth_expanding(uniforms.shape[1], *columns.shape)
+    route = _by_products if worth_expanding(uniforms.shape[1], columns.T) else _by_differences
+    distances_from = route(columns, weights)
 
     def add_center(closest: Array, uniforms: Array) -> tuple[Array, Array]:
         cost = _costs(weights, closest)
@@ -35,16 +40,32 @@ def seeds_from(uniforms: Array, columns: Array, weights: Array) -> Array:
         drawn = draw_rows(
             jnp.where(by_cost, uniforms, uniforms[0]), jnp.where(by_cost, cost, weights)
         )
-        candidates = columns[:, drawn].T
-        if expanding:
-            rough = Expansion.of(candidates)(columns.T)[0].T
-        else:
-            rough = squared_distances(candidates, columns)
-        best = jnp.argmin(_costs(weights, jnp.minimum(closest, rough)).sum(axis=1))
-        exact = squared_distances(candidates[best, None], columns)[0] if expanding else rough[best]
-        return jnp.minimum(closest, exact), candidates[best]
+        outcomes = jnp.minimum(closest, distances_from(drawn))
+        best = jnp.argmin(_costs(weights, outcomes).sum(axis=1))
+        return outcomes[best], drawn[best]
 
-    return lax.scan(add_center, jnp.full(columns.shape[1], jnp.inf, columns.dtype), uniforms)[1]
+    unserved = jnp.full(columns.shape[1], jnp.inf, columns.dtype)
+    return columns.T[lax.scan(add_center, unserved, uniforms)[1]]
+
+
+def _by_differences(columns: Array, weights: Array) -> Callable[[Array], Array]:
+    """The squared distances from some rows, given by index, to all."""
+    return lambda drawn: squared_distances(columns[:, drawn].T, columns)
+
+
+def _by_products(columns: Array, weights: Array) -> Callable[[Array], Array]:
+    """The same within 1%, which is enough to draw by, with differences where products are not."""
+    moved = columns - matmul(columns, weights / weights.sum())[:, None]
+    norms = jnp.sum(moved**2, axis=0)
+
+    def distances_from(drawn: Array) -> Array:
+        itself = drawn[:, None] == jnp.arange(len(weights))
+        rough = norms[drawn, None] + norms - 2 * matmul(moved[:, drawn].T, moved)
+        safe = itself | (weights == 0) | (rough > 100 * rounding(columns.T) * norms)
+        exact = partial(_by_differences(columns, weights), drawn)
+        return fast_or_exact(safe.all(), lambda: jnp.where(itself, 0, rough), exact)
+
+    return distances_from
 
 
 def _costs(weights: Array, distances: Array) -> Array:

@@ -18,10 +18,11 @@ from jbayes.kmeans.steps import Sums
 from jbayes.numerics.verbs import shapes
 
 
-def worth_skipping(x: Array) -> bool:
+def worth_skipping(centers: Array, x: Array) -> bool:
     """Whether picking rows out beats visiting all: not on a GPU, across devices or on few rows."""
     one_device = jax.typeof(x).sharding.mesh.size <= 1
-    return one_device and not shapes().wide and len(x) > 4096
+    enough = len(x) > 8192 or (len(x) > 1024 and centers.size > 64)
+    return one_device and enough and not shapes().wide
 
 
 def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners:
@@ -35,7 +36,7 @@ def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners
     losses = lengths + jnp.where(longest, jnp.where(longest, 0, lengths).max(), lengths.max())
     margins = winners.margins * (1 - jnp.finfo(x.dtype).eps) - take(losses, winners.labels)
     winners, size = Winners(winners.labels, margins), search_size(centers)
-    if worth_expanding(*centers.shape, len(x)):
+    if worth_expanding(len(centers), x):
         winners = winners.review(partial(quick_search, Expansion.of(centers)), x, size)
         size = 32
     return winners.review(partial(exact_search, centers), x, size)

@@ -19,6 +19,7 @@ from jbayes.families.protocol import Workload
 from jbayes.families.rules import Rules
 from jbayes.models.ascent import ascend
 from jbayes.models.base import FamilyEmissions, Model, Rows, Statistics
+from jbayes.numerics.arrays import matmul
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.logspace import as_probabilities, log, weighted
@@ -80,7 +81,9 @@ class HMM(Model):
     def own_start(self, uniforms: Array, shares: Array, variety: Array) -> dict[str, Array]:
         k, dtype = self.size, shares.dtype
         stay = 0.9 * (1 - variety**2 * uniforms[0])
-        moves = SIMPLEX.blur(uniforms[1:].reshape(k, k), jnp.full((k, k), 1 / k, dtype), shares, variety)
+        moves = SIMPLEX.blur(
+            uniforms[1:].reshape(k, k), jnp.full((k, k), 1 / k, dtype), shares, variety
+        )
         transition = stay * jnp.eye(k, dtype=dtype) + (1 - stay) * moves
         return {"initial": jnp.full(k, 1 / k, dtype), "transition": transition}
 
@@ -106,7 +109,7 @@ class HMM(Model):
 
         def report(steps: Steps, smoothed: Array, moves: Array) -> tuple:
             shares, x, first = as_block((steps.counted(smoothed), steps.rows.x, steps.first))
-            return jnp.where(first, shares, 0).sum(axis=1), moves, gather(x, shares)
+            return matmul(shares, first.astype(shares.dtype)), moves, gather(x, shares)
 
         total, (starts, moves, statistics) = smooth(self.chain(workload), track, report, add=True)
         own = {"initial": starts, "transition": moves}

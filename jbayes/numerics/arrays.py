@@ -48,6 +48,19 @@ def cast_floats(tree: Any, dtype: np.dtype) -> Any:
     return jax.tree.map(cast, tree)
 
 
+def gram(left: Array, right: Array) -> Array:
+    """`left @ right.T`: sums over the rows of two blocks.
+
+    A CPU repacks the second operand, so the smaller block goes there. The barrier keeps the
+    compiler from swapping them back.
+    """
+    if len(left) * len(right) <= 12:
+        return (left[:, None] * right).sum(axis=-1)
+    if len(left) >= len(right):
+        return matmul(left, right.T)
+    return lax.optimization_barrier(matmul(right, left.T)).T
+
+
 def ceiling(top: int, bottom: int) -> int:
     """`top / bottom`, rounded up."""
     return -(-top // bottom)

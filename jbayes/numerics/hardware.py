@@ -46,7 +46,7 @@ class Shapes(NamedTuple):
 
     def warm_up(self, length: int) -> int:
         """The steps from which a lane's message is guessed."""
-        return min(length, 64 if self.wide else min(max(length // 8, 24), 128))
+        return min(length, 64 if self.wide else min(max(length // 16, 24), 128))
 
     def affords_responses(self, states: int, lanes: int) -> bool:
         """Whether running each lane from every state beats running the lanes in turn."""
@@ -54,18 +54,18 @@ class Shapes(NamedTuple):
 
     def fits_at_once(self, entries: int) -> int:
         """How many fits run together, if each holds `entries` numbers."""
-        return min(max(self.batch_entries // entries, 1), 1 << 16 if self.wide else 32)
+        return min(max(self.batch_entries // entries, 1), 1 << 16 if self.wide else 256)
 
 
 CPU = Shapes(
     wide=False,
     block_entries=1 << 17,
-    block_rows=(256, 4096),
+    block_rows=(1024, 4096),
     lane_limit=1024,
     single_lane=1280,
     chunk=16,
     unroll=1,
-    batch_entries=1 << 15,
+    batch_entries=1 << 17,
 )
 GPU = Shapes(
     wide=True,

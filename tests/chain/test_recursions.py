@@ -119,7 +119,11 @@ def test_a_sentinel_leaves_the_other_steps_alone():
     rng = np.random.default_rng(0)
     x = 10 * (rng.random(310) < 0.5) + 3 * rng.standard_normal(310)
     mild, wild = (
-        ([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], normal_scores(np.where(np.arange(310) == 100, v, x), [0, 10]))
+        (
+            [0.5, 0.5],
+            [[0.9, 0.1], [0.1, 0.9]],
+            normal_scores(np.where(np.arange(310) == 100, v, x), [0, 10]),
+        )
         for v in (99, 99999)
     )
     np.testing.assert_array_equal(jb.chain.viterbi(*wild)[0], jb.chain.viterbi(*mild)[0])
