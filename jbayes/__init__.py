@@ -1,6 +1,6 @@
 """Bayesian pattern recognition as pure JAX functions."""
 
-from jbayes import chain, conjugate, crp, datasets, decision, dp, hmm, kmeans, priors
+from jbayes import chain, conjugate, crp, datasets, decision, dp, hmm, kmeans, plot, priors, testing
 from jbayes.data.encoding import Encoding, encode
 from jbayes.data.packing import Sequences, sequences
 from jbayes.dp import DPMixture
@@ -33,6 +33,7 @@ from jbayes.models.scoring import impute, log_likelihood, log_prob, posterior, s
 from jbayes.numerics import constraints
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.status import Status
+from jbayes.saving import load, register, save
 
 __all__ = [
     "HMM",
@@ -74,16 +75,21 @@ __all__ = [
     "hmm",
     "impute",
     "kmeans",
+    "load",
     "log_likelihood",
     "log_prob",
     "optimize",
     "parameter",
+    "plot",
     "posterior",
     "priors",
+    "register",
     "sample",
+    "save",
     "select",
     "sequences",
     "sort",
     "standard_errors",
+    "testing",
     "unconstrain",
 ]

@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 import numpy as np
 from scipy import special, stats
 
@@ -111,3 +112,10 @@ def log_likelihood(model, x):
 
 def close(found, right, rtol=1e-5, atol=1e-6):
     np.testing.assert_allclose(np.asarray(found), right, rtol=rtol, atol=atol)
+
+
+def same(found, right, rtol=1e-4, atol=1e-5):
+    """Compare two models, or other pytrees, leaf by leaf. `right` may be a list of the leaves."""
+    leaves = right if isinstance(right, list) else jax.tree.leaves(right)
+    for a, b in zip(jax.tree.leaves(found), leaves, strict=True):
+        close(a, np.asarray(b), rtol, atol)

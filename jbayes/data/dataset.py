@@ -66,7 +66,7 @@ class Dataset(Struct):
         return self.lengths is not None and not self.padded
 
     def flags(self) -> tuple[Array, Array, Array]:
-        """For each row: whether it starts a sequence, whether it ends one, and whether it is real."""
+        """For each row: whether it starts a sequence, ends one, and is real."""
         n = int(np.prod(self.shape))
         if self.is_ragged:
             ends = jnp.cumsum(self.lengths)
@@ -105,6 +105,11 @@ class Dataset(Struct):
         if self.is_ragged:
             return jnp.repeat(values, self.lengths, total_repeat_length=self.shape[0])
         return jnp.repeat(values, self.period)
+
+    def row_weights(self, dtype: Any) -> Array:
+        """How often each row counts: 0 for padding."""
+        live = self.flags()[2].astype(dtype)
+        return live if self.weight is None else live * self.for_rows(self.weight)
 
     def sum_units(self, values: Array) -> Array:
         """One value for each row -> each unit's sum."""
@@ -165,21 +170,16 @@ class Dataset(Struct):
         """All rows if there are at most `size`; otherwise an even spread of them, by weight."""
         x, labels = self.flat((self.x, self.labels))
         n, dtype = num_rows(x), jax.tree.leaves(x)[0].dtype
-        weight = None
-        if self.lengths is not None or self.weight is not None:
-            weight = self.flags()[2].astype(dtype)
-            weight = weight if self.weight is None else weight * self.for_rows(self.weight)
+        weight = self.row_weights(dtype)
         if n <= size:
-            rows, weight = jnp.arange(n), jnp.ones(n, dtype) if weight is None else weight
-            spare = jnp.argmax(weight)
+            rows, spare = jnp.arange(n), jnp.argmax(weight)
             x = jax.tree.map(lambda leaf: _where_rows(weight > 0, leaf, leaf[spare]), x)
             return Excerpt(x, weight, labels, self._progress(rows, dtype))
         # Irrational offsets keep the spread from locking onto a period in the data.
         places = (np.arange(size) + np.arange(1, size + 1) * _GOLDEN % 1) / size
-        if weight is None and labels is None:
+        if self.lengths is None and self.weight is None and labels is None:
             rows = jnp.asarray((places * n).astype(np.int32))
         else:
-            weight = jnp.ones(n, dtype) if weight is None else weight
             if labels is not None:  # however few the labelled rows are, they make up half
                 known = jnp.where(labels >= 0, weight, 0)
                 weight = weight / weight.sum() + known / jnp.maximum(

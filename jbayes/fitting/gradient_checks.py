@@ -84,7 +84,7 @@ def _check(model: Model, data: Dataset) -> GradientCheck:
         return chart.at(spread(theta)).plain_total(data, sizes) / rows
 
     def difference(i: Array) -> tuple[Array, Array]:
-        """The five-point rule, and how far it is from the three-point one, which bounds its error."""
+        """The five-point rule, and its distance from the three-point one, to bound its error."""
         h = eps**0.2
         far_left, left, right, far_right = lax.map(
             lambda t: plain(origin.at[i].set(t * h)), jnp.array([-2, -1, 1, 2], origin.dtype)
@@ -98,7 +98,9 @@ def _check(model: Model, data: Dataset) -> GradientCheck:
     def relative(errors: dict[str, Array]) -> dict[str, Array]:
         return {path: errors[path].max() / (1 + jnp.abs(g).max()) for path, g in fisher.items()}
 
-    automatic, left = spread(jax.grad(plain)(origin)), _slope_after_m_steps(model, data, rows)
+    shares = weighted(data.row_weights(origin.dtype)[:, None], model.posterior(data, sizes))
+    left = slope_after_m_steps(model, data.flat(data.x), shares)
+    automatic = spread(jax.grad(plain)(origin))
     errors = (
         relative({path: jnp.abs(automatic[path] - g) for path, g in fisher.items()}),
         relative(
@@ -107,7 +109,7 @@ def _check(model: Model, data: Dataset) -> GradientCheck:
                 for path, g in fisher.items()
             }
         ),
-        {path: jnp.abs(left.get(path, 0 * g)).max() for path, g in fisher.items()},
+        {path: jnp.abs(slope).max() for path, slope in left.items()},
     )
     tolerance = jnp.asarray(max(10 * eps**0.6, 1e-6), origin.dtype)
     ok = (jnp.stack(jax.tree.leaves(errors)) <= tolerance).all()
@@ -115,19 +117,14 @@ def _check(model: Model, data: Dataset) -> GradientCheck:
     return GradientCheck(ok, *errors, steepest, tolerance)
 
 
-def _slope_after_m_steps(model: Model, data: Dataset, rows: Array) -> dict[str, Array]:
-    x, shares = data.flat(data.x), model.posterior(data, shapes())
-    weight = (
-        data.flags()[2]
-        if data.weight is None
-        else jnp.where(data.flags()[2], data.for_rows(data.weight), 0)
-    )
-    shares = weighted(weight.astype(shares.dtype)[:, None], shares)
+def slope_after_m_steps(model: Model, x: Any, shares: Array) -> dict[str, Array]:
+    """The gradient that the family's M-step leaves in the mean log-probability under `shares`."""
 
     def m_step(_: int, family: Any) -> Any:
         return family.maximize_under(family.statistics(x, shares), Rules())
 
+    def mean_log_prob(steps: dict[str, Array]) -> Array:
+        return weighted(shares, chart.at(steps).family.log_prob(x)).sum() / shares.sum()
+
     chart = Chart(model.with_family(lax.fori_loop(0, _M_STEPS, m_step, model.family)), {})
-    return jax.grad(
-        lambda steps: weighted(shares, chart.at(steps).family.log_prob(x)).sum() / rows
-    )(chart.origin)
+    return jax.grad(mean_log_prob)(chart.origin)

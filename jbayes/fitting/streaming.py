@@ -71,13 +71,14 @@ def em_stream(
         for number, data in enumerate(source.uniform()):
             with _naming(number):
                 name_the_impossible(
-                    None, _expect(model, model.family, data, None)[0].log_likelihood, model, data
+                    None, _expect(model, model.family, data).log_likelihood, model, data
                 )
     return _conclude(run, model, options, jnp.asarray(source.totals, run.trace.dtype))
 
 
 _REMEDY = "pass a list, or an object whose __iter__ starts afresh"
-_conclude = jax.jit(conclude)
+_conclude, _add = jax.jit(conclude), jax.jit(add_compensated)
+_zeros = jax.jit(lambda tree: jax.tree.map(jnp.zeros_like, tree))
 
 
 def _host_loop(goes_on: Callable, step: Callable, state: Any) -> Any:
@@ -101,7 +102,7 @@ class _Source:
         self.model, self.batches = model, batches
         self.rows = self.units = self.all_rows = 0
         self.complete, self.labelled, self.weighted = True, False, False
-        self.totals = np.zeros(2)
+        self.totals, self.checked = np.zeros(2), False
 
     def _read(self) -> Iterator[Dataset]:
         for number, batch in enumerate(self.batches):
@@ -177,17 +178,11 @@ class _Source:
             if not self.checked:
                 with _naming(number):
                     _check(self.model, data)
-            if running is None:
-                running = (
-                    jax.tree.map(
-                        jnp.zeros_like, jax.eval_shape(_expect, model, about, data, None)[0]
-                    ),
-                ) * 2
-            running = _expect(model, about, data, jax.block_until_ready(running))
+            jax.block_until_ready(running)  # so that no more than two batches wait on the device
+            found = _expect(model, about, data)
+            running = _add(running or (_zeros(found),) * 2, found)
         self.checked = True
         return running[0]
-
-    checked = False
 
 
 @verb()
@@ -202,7 +197,6 @@ def _check(model: Model, data: Dataset) -> None:
 
 
 @verb(tuned=True)
-def _expect(model: Model, about: Family, data: Dataset, running: Any) -> tuple[Statistics, Any]:
+def _expect(model: Model, about: Family, data: Dataset) -> Statistics:
     data = data.cleaned(next(iter(model.values().values())).dtype)
-    found = model.expect(model.arrange(data, shapes()), about)
-    return (found, None) if running is None else add_compensated(running, found)
+    return model.expect(model.arrange(data, shapes()), about)

@@ -6,9 +6,6 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
-#: Every subclass of `Struct`, by module and name. Loading builds these classes and no others.
-REGISTRY: dict[str, type["Struct"]] = {}
-
 
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     """Declare a hashable field that belongs to the pytree's structure and is never traced."""
@@ -46,7 +43,6 @@ class Struct:
             return cls.from_fields(zip(statics + leaves, (*structure, *children), strict=True))
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
-        REGISTRY[f"{cls.__module__}.{cls.__qualname__}"] = cls
 
     @classmethod
     def from_fields(cls, fields: Any) -> Self:

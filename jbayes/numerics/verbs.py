@@ -119,6 +119,8 @@ def verb(*static: str, tuned: bool = False) -> Callable[[Callable[P, R]], Callab
         def public(*args: Any, **kwargs: Any) -> R:
             arrays = dict(signature.bind(*args, **kwargs).arguments)
             options = tuple((name, arrays.pop(name)) for name in static if name in arrays)
+            if type(arrays.get("tol")) is int:  # so that 0 and 1e-4 share a compilation
+                arrays["tol"] = float(arrays["tol"])
             arrays = {k: np.asarray(v) if _is_array_like(v) else v for k, v in arrays.items()}
             leaves = jax.tree.leaves(arrays)
             if is_traced(leaves):

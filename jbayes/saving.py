@@ -1,0 +1,207 @@
+"""`jb.save` and `jb.load`: a zip file of arrays and one JSON description, with no pickle."""
+
+import json
+import operator
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jbayes
+from jbayes.conjugate import counts, normals
+from jbayes.numerics.struct import Struct
+
+_FORMAT, _VERSION, _DESCRIPTION = "jbayes", 1, "description.json"
+
+#: A file calls a class by its public name, which stays when its module moves.
+_PUBLIC = """
+    Bernoulli Binomial Categorical Multinomial MultivariateNormal Normal Poisson Product
+    SphericalNormal TiedNormal Mixture HMM DPMixture Fit Selection GradientCheck Encoding Sequences
+    priors.Beta priors.Dirichlet priors.Gamma priors.NormalInverseGamma priors.NormalInverseWishart
+    priors.MeanAndVariance priors.MeanAndCovariance hmm.Belief hmm.Forecast kmeans.Clustering
+    crp.Estimate decision.Estimate dp.Posterior dp.Clusters dp.ClusterCounts
+"""
+#: The parts of a `dp.Posterior`.
+_INNER = {
+    "dp.BetaBernoulli": counts.BetaBernoulli,
+    "dp.BetaBinomial": counts.BetaBinomial,
+    "dp.DirichletCategorical": counts.DirichletCategorical,
+    "dp.DirichletMultinomial": counts.DirichletMultinomial,
+    "dp.GammaPoisson": counts.GammaPoisson,
+    "dp.NormalGamma": normals.NormalGamma,
+    "dp.NormalWishart": normals.NormalWishart,
+    "dp.Summary": normals.Summary,
+}
+_registered: dict[str, type] = {}
+
+
+def register(cls: type, name: str) -> None:
+    """Save a family of your own under `name`, and load that name as `cls`.
+
+    Without this, its name is its module's and its own, so its files load only while it stays there.
+
+    >>> class Counts(jb.Poisson): ...
+    >>> jb.register(Counts, "laboratory.Counts")
+    """
+    if not (isinstance(cls, type) and issubclass(cls, Struct)):
+        raise TypeError(f"{cls!r} is not a subclass of jb.Family")
+    if name in (*_PUBLIC.split(), *_INNER):
+        raise ValueError(f"{name!r} is the name of a class in jbayes: choose another")
+    _registered[name] = cls
+
+
+def _classes() -> list[tuple[str, type]]:
+    """Every class that a file may name. The later of two names or classes is the one used."""
+    defined = Struct.__subclasses__()
+    for cls in defined:
+        defined += cls.__subclasses__()
+    foreign = (cls for cls in defined if cls.__module__.partition(".")[0] != "jbayes")
+    return [
+        *((f"{cls.__module__}:{cls.__qualname__}", cls) for cls in foreign),
+        *_registered.items(),
+        *((name, operator.attrgetter(name)(jbayes)) for name in _PUBLIC.split()),
+        *_INNER.items(),
+    ]
+
+
+def _fields(cls: Any) -> tuple[str, ...]:
+    return cls.leaf_names + cls.static_names if issubclass(cls, Struct) else cls._fields
+
+
+def save(path: str | os.PathLike, tree: Any) -> None:
+    """Write a model, prior, encoding or result, batched or not, or a dict, list or tuple of them.
+
+    The file is replaced only once the new one is whole.
+
+    >>> path = getfixture("tmp_path") / "coins.jbayes"
+    >>> jb.save(path, {"coins": jb.Bernoulli([0.5, 0.25])})
+    >>> print(jb.load(path)["coins"].probs)
+    [0.5  0.25]
+    """
+    arrays: list[np.ndarray] = []
+    names = {cls: name for name, cls in _classes()}
+    description = {"format": _FORMAT, "version": _VERSION, "tree": _describe(tree, arrays, names)}
+    path = Path(path).resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(_DESCRIPTION, json.dumps(description, allow_nan=False))
+                for number, array in enumerate(arrays):
+                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                        np.lib.format.write_array(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _describe(node: Any, arrays: list[np.ndarray], names: dict[type, str]) -> Any:
+    def inner(child: Any) -> Any:
+        return _describe(child, arrays, names)
+
+    kind = type(node)
+    if node is None or kind in (bool, int, str):
+        return node
+    if kind is float:
+        return {"float": repr(node)}
+    if kind in (list, tuple):
+        return {kind.__name__: [inner(child) for child in node]}
+    if kind is dict:
+        return {"dict": [[inner(key), inner(child)] for key, child in node.items()]}
+    if kind in names:
+        fields = {name: inner(getattr(node, name)) for name in _fields(kind)}
+        return {"object": [names[kind], fields]}
+    on_device = isinstance(node, jax.Array)
+    if on_device and jax.dtypes.issubdtype(node.dtype, jax.dtypes.prng_key):
+        return {"key": [str(jax.random.key_impl(node)), inner(jax.random.key_data(node))]}
+    if (on_device or kind is np.ndarray or isinstance(node, np.generic)) and (
+        node.dtype.kind in "biufU"
+    ):
+        arrays.append(np.asarray(node))
+        return {
+            "jax" if on_device else "numpy" if kind is np.ndarray else "scalar": len(arrays) - 1
+        }
+    held = f" of {node.dtype}" if hasattr(node, "dtype") else ""
+    raise TypeError(f"jb.save cannot write a {kind.__name__}{held}: nothing was written")
+
+
+class _Refused(ValueError):
+    """The file is whole, but this program cannot load it."""
+
+
+def load(path: str | os.PathLike) -> Any:
+    """Read what `jb.save` wrote, with the same values, types and structure.
+
+    It runs and imports nothing that the file names, so define your own families first.
+    """
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read(archive)
+        except _Refused as error:
+            raise ValueError(f"{path} {error}") from None
+        except Exception as error:  # whatever a damaged file makes the readers raise
+            raise ValueError(f"{path} is not a jbayes file, or is truncated: {error!r}") from error
+
+
+def _read(archive: zipfile.ZipFile) -> Any:
+    description, classes = json.loads(archive.read(_DESCRIPTION)), dict(_classes())
+    if description["format"] != _FORMAT:
+        raise _Refused("is not a jbayes file")
+    if (version := description["version"]) > _VERSION:
+        raise _Refused(f"has format version {version}, newer than {_VERSION}: upgrade jbayes")
+
+    def array(number: int) -> np.ndarray:
+        with archive.open(f"{number}.npy") as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    def instance(name: str, fields: dict) -> Any:
+        if name not in classes:
+            raise _Refused(
+                f"holds the unknown class {name!r}: import or define it first, and if it has "
+                f"moved, call jb.register(cls, {name!r})"
+            )
+        cls: Any = classes[name]
+        if set(fields) != set(_fields(cls)):
+            raise _Refused(f"gives {name} the fields {list(fields)}, but it has {_fields(cls)}")
+        values = {field: build(child) for field, child in fields.items()}
+        return cls.from_fields(values) if issubclass(cls, Struct) else cls(**values)
+
+    builders: dict[str, Callable] = {
+        "float": float,
+        "list": lambda children: [build(child) for child in children],
+        "tuple": lambda children: tuple(build(child) for child in children),
+        "dict": lambda pairs: {build(key): build(child) for key, child in pairs},
+        "object": lambda body: instance(*body),
+        "key": lambda body: jax.random.wrap_key_data(build(body[1]), impl=body[0]),
+        "jax": lambda number: _to_device(array(number)),
+        "numpy": array,
+        "scalar": lambda number: array(number)[()],
+    }
+
+    def build(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        ((kind, body),) = node.items()
+        return builders[kind](body)
+
+    return build(description["tree"])
+
+
+def _to_device(array: np.ndarray) -> jax.Array:
+    if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
+        raise _Refused(
+            f"holds {array.dtype}, which JAX would narrow: first enable x64 with "
+            "jax.config.update('jax_enable_x64', True)"
+        )
+    return jax.device_put(array)

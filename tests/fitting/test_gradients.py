@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+import pytest
+
+import jbayes as jb
+from tests import oracles
+from tests.examples import FAMILIES, QUAKES, draw, hmm, mixture
+from tests.oracles import close
+
+
+@pytest.mark.parametrize(("name", "kind"), [("full", mixture), ("product", hmm)])
+def test_grad_jvp_and_hessian_match_differences_of_the_oracle(x64, name, kind):
+    model = jax.tree.map(lambda leaf: np.asarray(leaf, float), kind(FAMILIES[name]))
+    x = draw(model.family, 30, gaps=0.1)
+    theta, build = jb.unconstrain(model)
+    build = jax.jit(build)
+    u, v = np.random.default_rng(0).normal(size=(2, len(theta)))
+
+    def ours(theta):
+        return jb.log_likelihood(build(theta), x)
+
+    def oracle(theta):
+        return oracles.log_likelihood(build(theta), x)
+
+    h = 1e-4
+    along = (oracle(h * u) - oracle(-h * u)) / (2 * h)
+    bend = sum(a * b * oracle(h * (a * u + b * v)) for a in (1, -1) for b in (1, -1)) / (4 * h * h)
+    close(jax.jit(jax.grad(ours))(theta) @ u, along)
+    close(jax.jit(lambda theta: jax.jvp(ours, (theta,), (u,))[1])(theta), along)
+    close(u @ jax.jit(jax.hessian(ours))(theta) @ v, bend, rtol=1e-4)
+
+
+def test_each_sequence_has_its_own_gradient():
+    x, model = jb.datasets.earthquakes()[:20], QUAKES
+    packed = jb.sequences([x[:8], x[8:]])
+    slopes = jax.jit(jax.grad(lambda model: jb.log_prob(model, packed)[1]))(model)
+    chain = model.initial, model.transition, oracles.log_emissions(model.family, x[8:])
+    close(slopes.transition * model.transition, oracles.expected_moves(*chain).sum(0), atol=1e-4)
+
+
+def test_the_check_reports_how_far_a_stationary_point_is():
+    x = jb.datasets.earthquakes()
+    before, after = (jb.check_gradients(model, x) for model in (QUAKES, jb.em(QUAKES, x).model))
+    assert before.ok and after.ok
+    assert after.stationarity < 1e-3 < 1e-2 < before.stationarity
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_passes_the_check(name):
+    assert jb.check_gradients(hmm(FAMILIES[name]), draw(FAMILIES[name], 80, gaps=0.1)).ok

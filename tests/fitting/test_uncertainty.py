@@ -1,0 +1,74 @@
+import jax
+import numpy as np
+import pytest
+
+import jbayes as jb
+from tests.examples import KEY, QUAKES, hmm, mixture, noise
+from tests.oracles import close
+
+COUNTS = jb.datasets.earthquakes()
+
+
+def test_earthquake_intervals_despite_a_singular_hessian():
+    fit = jb.em(QUAKES, COUNTS)
+    errors, rate = jax.device_get((jb.standard_errors(fit, COUNTS), fit.model.emissions.rate))
+    ends = rate * np.exp(np.outer([-1.96, 1.96], errors.emissions.rate / rate))
+    close(ends, [[11.90, 18.08, 26.59], [14.49, 21.49, 33.19]], rtol=0, atol=0.02)
+    assert np.isnan(errors.initial).all()
+    assert np.argwhere(np.isnan(errors.transition)).tolist() == [[2, 0]]
+
+
+def test_errors_with_labels_weights_and_a_fixed_entry_have_their_closed_forms():
+    x, z, weights = noise(100), np.arange(100) % 2, np.full(100, 2)
+    given = {"labels": z, "sample_weight": weights}
+    fixed = {"components.variance": np.array([True, False])}
+    fit = jb.em(mixture(jb.Normal([0, 0], [1, 1])), x, fixed=fixed, **given)
+    errors, variance = jb.standard_errors(fit, x, **given), x[1::2].var()
+    close(errors.components.mean, np.sqrt([1 / 100, variance / 100]), 1e-3)
+    close(errors.components.variance, [0, variance * (2 / 100) ** 0.5], 1e-3)
+    close(errors.weights, (0.25 / 200) ** 0.5, 1e-3)
+    with pytest.raises(ValueError, match="same x and sample_weight"):
+        jb.standard_errors(fit, x, labels=z)
+
+
+@pytest.mark.slow
+def test_intervals_cover():
+    truth = hmm(jb.Normal([0.0, 2.5], [1.0, 0.5]))
+
+    def experiment(key):
+        x = jb.sample(key, truth, 2000)[1]
+        fit = jb.em(truth, x, fixed={"initial": True}, complete=True)
+        return fit.model, jb.standard_errors(fit, x)
+
+    models, errors = jax.jit(jax.vmap(experiment))(jax.random.split(KEY, 800))
+    for path in ("emissions.mean", "emissions.variance", "transition"):
+        apart = np.abs(models.values()[path] - truth.values()[path][None])
+        covered = np.mean(apart < 1.96 * errors.values()[path], axis=0)
+        assert np.all((covered > 0.91) & (covered < 0.99))
+
+
+def test_the_bootstrap_reopens_zeros_and_keeps_labels():
+    fit = jb.em(QUAKES, COUNTS)
+    fits = jax.device_get(jb.bootstrap(KEY, fit, COUNTS, 200))
+    assert fits.status.shape == (200,) and np.mean(fits.converged) > 0.9
+    close(np.median(fits.model.emissions.rate, axis=0), fit.model.emissions.rate, atol=1)
+    assert (
+        fit.model.transition[2, 0] < 1e-6 and np.mean(fits.model.transition[:, 2, 0] > 0.01) > 0.03
+    )
+
+
+def test_the_bootstrap_keeps_lengths_gaps_and_weights():
+    parts = [np.where(np.arange(n) % 2, np.nan, 4.0) for n in (30, 50)]
+    x, weights = jb.sequences(parts), [3, 1]
+    one = jb.HMM(jb.Poisson([1.0]), initial=[1], transition=[[1]])
+    fits = jb.bootstrap(KEY, jb.em(one, x, sample_weight=weights), x, 1000, sample_weight=weights)
+    close(fits.num_rows, 140)
+    close(np.var(fits.model.emissions.rate), 4 / 70, rtol=5 * (2 / 1000) ** 0.5)
+
+
+def test_a_spike_never_wins_the_choice():
+    x = np.append(noise(100), [0.7] * 4)
+    selection = jb.select(KEY, jb.Mixture(jb.Normal()), x, [1, 2], restarts=30)
+    spike = jb.em(jb.Mixture(jb.Normal([0, 0.7], [1, 1e-8]), weights=[0.96, 0.04]), x)
+    assert spike.status == jb.Status.DEGENERATE and spike.bic < selection[1].bic
+    assert selection.best is selection[1] is jb.Selection((selection[1], spike)).best

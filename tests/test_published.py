@@ -1,0 +1,124 @@
+"""Default float32 fits of real data, against the values that R packages and books report."""
+
+import numpy as np
+import pytest
+
+import jbayes as jb
+from tests import oracles
+from tests.examples import KEY
+from tests.oracles import close
+
+QUAKES = jb.datasets.earthquakes()
+
+
+def reaches(model, x, value, restarts=50):
+    fit = jb.fit(KEY, model, x, restarts=restarts)
+    assert fit.status == jb.Status.CONVERGED
+    assert fit.log_likelihood >= value - 0.01
+    close(fit.log_likelihood, oracles.log_likelihood(fit.model, x), rtol=1e-6, atol=0.01)
+    return fit
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("k", "value"), [slow(2, -360.3690), slow(3, -356.8489), (4, -356.7337)])
+def test_earthquake_mixtures(k, value):
+    reaches(jb.Mixture(jb.Poisson(), k), QUAKES, value)
+
+
+@pytest.mark.parametrize(
+    ("stationary", "values", "best"),
+    [
+        (False, [-341.8787, -328.5275, -326.6749], 2),
+        slow(True, [-342.3183, -329.4603, -327.8316], 3),
+    ],
+)
+def test_earthquake_chains(stationary, values, best):
+    model = jb.HMM(jb.Poisson(), stationary=stationary)
+    selection = jb.select(KEY, model, QUAKES, [2, 3, 4], restarts=50)
+    for fit, value in zip(selection.fits, values, strict=True):
+        assert fit.converged and fit.log_likelihood >= value - 0.01
+        close(fit.log_likelihood, oracles.log_likelihood(fit.model, QUAKES), 1e-6, 0.01)
+    assert selection.best.model.num_states == best
+    assert "<- best" in repr(selection).splitlines()[best - 1]
+    if not stationary:
+        close(np.sort(selection[3].model.emissions.rate), [13.134, 19.713, 29.710], atol=0.005)
+
+
+def test_death_notices(reference):
+    deaths, days = reference("death_notices").T
+    fit = jb.fit(KEY, jb.Mixture(jb.Poisson(), 2), deaths, sample_weight=days)
+    assert fit.converged and fit.log_likelihood >= -1989.946 - 0.01
+    repeated = np.repeat(deaths, days.astype(int))
+    close(fit.log_likelihood, oracles.log_likelihood(fit.model, repeated), 1e-6, 0.01)
+    close(fit.bic, 3 * np.log(len(repeated)) - 2 * fit.log_likelihood)
+
+
+def test_fetal_lamb(reference):
+    fit = reaches(jb.HMM(jb.Poisson(), 2, stationary=True), reference("fetal_lamb"), -177.5188)
+    close(np.sort(fit.model.emissions.rate), [0.256365, 3.114754], rtol=2e-3)
+
+
+def test_response_times(reference):
+    series, rt, correct, _ = reference("speed").T
+    reaches(jb.HMM(jb.Normal(), 2), rt, -88.73)
+    family = jb.Product(
+        rt=jb.Normal([5.52, 6.39], np.square([0.202, 0.24])), correct=jb.Bernoulli([0.528, 0.902])
+    )
+    model = jb.HMM(family, initial=[0, 1], transition=[[0.899, 0.101], [0.084, 0.916]])
+    x = jb.sequences({"rt": rt, "correct": correct}, np.bincount(series.astype(int)))
+    close(jb.log_likelihood(model, x), -296.115107, rtol=0, atol=0.001)
+
+
+def test_old_faithful():
+    x = jb.datasets.faithful()
+    assert reaches(jb.Mixture(jb.MultivariateNormal(), 2), x, -1130.264).bic <= 2322.192 + 0.02
+    reaches(jb.Mixture(jb.TiedNormal(), 3), x, -1126.326)
+
+
+@pytest.mark.parametrize(
+    ("family", "bic"),
+    [
+        (jb.SphericalNormal, 1012.2352),
+        slow(jb.Normal, 857.5515),
+        slow(jb.TiedNormal, 688.0972),
+        (jb.MultivariateNormal, 574.0178),
+    ],
+)
+def test_iris(reference, family, bic):
+    assert reaches(jb.Mixture(family(), 2), reference("iris")[:, :4], -np.inf).bic <= bic + 0.02
+
+
+@pytest.mark.slow
+def test_acidity(reference):
+    reaches(jb.Mixture(jb.TiedNormal(), 2), reference("acidity")[:, None], -185.9493)
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "k", "value"),
+    [
+        slow("carcinoma", jb.Bernoulli, 2, -317.2568),
+        slow("carcinoma", jb.Categorical, 3, -293.705),
+        ("carcinoma", jb.Bernoulli, 4, -289.2858),
+        slow("values", jb.Bernoulli, 2, -504.4677),
+        slow("values", jb.Categorical, 3, -503.3011),
+        slow("gss82", jb.Categorical, 2, -2783.268),
+        slow("gss82", jb.Categorical, 3, -2754.545),
+        ("gss82", jb.Categorical, 4, -2746.621),
+    ],
+)
+def test_latent_classes(reference, name, family, k, value):
+    reaches(jb.Mixture(family(), k), reference(name), value)
+
+
+@pytest.mark.slow
+def test_the_election_without_its_incomplete_rows(reference):
+    x = reference("election")
+    reaches(jb.Mixture(jb.Categorical(), 3), x[~np.isnan(x).any(axis=1)], -16714.66)
+
+
+def test_the_election_with_missing_cells(reference):
+    fit = reaches(jb.Mixture(jb.Categorical(), 3), reference("election"), -21311.536)
+    assert fit.num_parameters == 110
