@@ -13,6 +13,8 @@ import jbayes
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jax.numpy, np=np, jb=jbayes)
+    with np.printoptions(precision=4):
+        yield
 
 
 @pytest.fixture

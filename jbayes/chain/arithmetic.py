@@ -4,12 +4,13 @@ A matrix is `(K, K, 1)`, or `(K, K, lanes)` if each lane has its own.
 """
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.numerics.arrays import gram, matmul
-from jbayes.numerics.logspace import add_up, finite, log, logsumexp, normalize
+from jbayes.numerics.logspace import add_up, finite, largest, log, logsumexp, normalize
 
 #: Up to this many states, a product written out as a sum fuses with its neighbours.
 _FEW = 12
@@ -67,7 +68,13 @@ class Log:
         """The prediction, or NaN where underflow may have spoilt it."""
         return prediction
 
-    def look_back(self, belief: Array, matrix: Array, later: Array, weight: Array) -> tuple:
+    def keeps_predictions(self, states: int) -> bool:
+        """Whether storing the predictions for `look_back` beats making them again."""
+        return False
+
+    def look_back(
+        self, belief: Array, prediction: Any, matrix: Array, later: Array, weight: Array
+    ) -> tuple:
         """The smoothed law of a step from the `later` one, and its share in `count_moves`."""
         moves = normalize(belief[:, None] + matrix)[0] * later
         return add_up(moves.swapaxes(0, 1)), (moves * weight).sum(axis=-1, keepdims=True)
@@ -81,12 +88,15 @@ class MaxPlus(Log):
     """Log-probabilities of best paths."""
 
     def total(self, values: Array) -> Array:
-        few = len(values) <= _FEW
-        return functools.reduce(jnp.maximum, list(values)) if few else values.max(axis=0)
+        return largest(values)
 
     def update(self, prediction: Array, evidence: Array) -> tuple[Array, Array]:
-        peak = self.total(prediction + evidence)
-        return prediction + (evidence - finite(peak)), peak
+        # The barriers keep the compiler from working these out again for each state that reads them.
+        peak = lax.optimization_barrier(self.total(prediction + evidence))
+        return lax.optimization_barrier(prediction + (evidence - finite(peak))), peak
+
+    def predict(self, belief: Array, matrix: Array) -> Array:
+        return largest([row + score for row, score in zip(matrix, belief, strict=True)])
 
 
 class Scaled(Log):
@@ -124,8 +134,14 @@ class Scaled(Log):
         least = len(prediction) * limits.tiny / limits.eps
         return jnp.where(prediction * normalizer > least, prediction, jnp.nan)
 
-    def look_back(self, belief: Array, matrix: Array, later: Array, weight: Array) -> tuple:
-        surprise = later / jnp.maximum(_apply(matrix, belief), jnp.finfo(belief.dtype).tiny)
+    def keeps_predictions(self, states: int) -> bool:
+        return states > _FEW
+
+    def look_back(
+        self, belief: Array, prediction: Any, matrix: Array, later: Array, weight: Array
+    ) -> tuple:
+        prediction = _apply(matrix, belief) if prediction is None else prediction
+        surprise = later / jnp.maximum(prediction, jnp.finfo(belief.dtype).tiny)
         return belief * _apply(matrix.swapaxes(0, 1), surprise), surprise * weight
 
     def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:

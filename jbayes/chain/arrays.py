@@ -9,7 +9,7 @@ from jax import Array
 
 from jbayes.chain import likelihood, marginals
 from jbayes.chain.stationarity import stationary_law
-from jbayes.chain.stream import Chain, Emissions, Steps, Stream
+from jbayes.chain.stream import Chain, Emissions, Steps, Stream, as_flags
 from jbayes.chain.viterbi import best_paths, draw_paths
 from jbayes.numerics.arrays import ArrayLike, float_type
 from jbayes.numerics.constraints import SIMPLEX
@@ -34,7 +34,7 @@ def _prepare(initial: Array, transition: Array, log_emissions: Array) -> tuple[C
     require(rows < jnp.inf, "log_emissions", "it must be finite or -inf; 0 marks a gap", rows)
 
     time = jnp.arange(len(rows))
-    steps = Steps(rows, time == 0, time == len(rows) - 1, time >= 0)
+    steps = Steps(rows, as_flags(time == 0, time == len(rows) - 1, True))
     if transition.ndim == 3:
         steps = steps._replace(transition=jnp.pad(transition, ((0, 1), (0, 0), (0, 0))))
     chain = Chain(initial, transition if transition.ndim == 2 else None, Emissions())
@@ -45,7 +45,7 @@ def _prepare(initial: Array, transition: Array, log_emissions: Array) -> tuple[C
 def log_likelihood(initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike) -> Array:
     """log P(rows), summed over all paths. Its gradient in `log_emissions` is `smooth`.
 
-    >>> print(jb.chain.log_likelihood([0.5, 0.5], np.eye(2), [[0, -120], [-150, 0]]).round(3))
+    >>> print(f"{jb.chain.log_likelihood([0.5, 0.5], np.eye(2), [[0, -120], [-150, 0]]):.3f}")
     -120.693
     """
     return likelihood.total(*_prepare(initial, transition, log_emissions))
@@ -83,8 +83,7 @@ def viterbi(
     >>> print(jb.chain.viterbi([0.5, 0.5], np.eye(2), [[0, -120], [-150, 0]])[0])
     [1 1]
     """
-    path, increments = best_paths(*_prepare(initial, transition, log_emissions))
-    return path, increments.sum()
+    return best_paths(*_prepare(initial, transition, log_emissions), add=True)
 
 
 @verb("n", tuned=True)

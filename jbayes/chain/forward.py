@@ -9,7 +9,7 @@ from jax import Array, lax
 from jbayes.chain.arithmetic import SCALED, Log
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
-from jbayes.numerics.logspace import finite, log
+from jbayes.numerics.logspace import finite, largest, log
 
 
 class Filtered(NamedTuple):
@@ -19,54 +19,60 @@ class Filtered(NamedTuple):
     belief: Array
     #: log P(row | earlier rows).
     increment: Array
+    #: The law of each next state, if the arithmetic `keeps_predictions`.
+    prediction: Any
 
 
-def matrices(arithmetic: Log, chain: Chain) -> Callable[[Any], Array]:
-    """A step's own transition matrices, or None -> the matrices to use, encoded."""
-    if chain.transition is None:
-        return arithmetic.encode
-    shared = arithmetic.encode(chain.transition)[..., None]
-    return lambda _: shared
+def shared_matrix(arithmetic: Log, chain: Chain) -> Any:
+    """The encoded transition matrix, or None if each step brings its own."""
+    return None if chain.transition is None else arithmetic.encode(chain.transition)[..., None]
+
+
+def matrix_of(arithmetic: Log, shared: Any, own: Any) -> Array:
+    return arithmetic.encode(own) if shared is None else shared
 
 
 def forward(
     arithmetic: Log, chain: Chain, track: Track, report: Callable[[Steps, Filtered], Any]
 ) -> tuple[Any, Array]:
     """Stack `report` over the chunks. Also says if they are right, as in log space they are."""
-    score, matrix = chain.emissions.scorer(), matrices(arithmetic, chain)
+    score, matrix = chain.emissions.scorer(), shared_matrix(arithmetic, chain)
     log_initial = log(chain.initial)[:, None, None]
     states, dtype = len(chain.initial), chain.initial.dtype
 
-    def step(prediction: Array, inputs: tuple) -> tuple[Array, tuple]:
+    def step(matrix: Any, prediction: Array, inputs: tuple) -> tuple[Array, Filtered]:
         evidence, last, transition = inputs
         belief, normalizer = arithmetic.update(prediction, evidence)
-        following = arithmetic.predict(belief, matrix(transition))
+        following = arithmetic.predict(belief, matrix_of(arithmetic, matrix, transition))
         following = jnp.where(last, arithmetic.one, arithmetic.guard(following, normalizer))
-        return following, (belief, normalizer)
+        kept = following if arithmetic.keeps_predictions(states) else None
+        return following, Filtered(belief, arithmetic.to_log(normalizer), kept)
 
-    def run(message: Array, steps: Steps) -> tuple[Array, Array, Array, Array]:
+    def run(message: Array, steps: Steps) -> tuple[Array, Filtered, Array]:
         # Only what depends on the step before is left inside the scan.
         scores = score(as_block(steps.rows)).reshape(states, *steps.live.shape)
         scores = jnp.where(steps.live, scores, 0) + jnp.where(steps.first, log_initial, 0)
-        shift = lax.stop_gradient(scores).max(axis=0)
-        evidence = arithmetic.from_log(scores - finite(shift))
-        inputs = (evidence, steps.last, steps.transition)
-        message, (beliefs, normalizers) = along_steps(step, message, inputs, track.layout)
-        return message, beliefs, arithmetic.to_log(normalizers), shift
+        shift = lax.optimization_barrier(largest(lax.stop_gradient(scores)))
+        inputs = (arithmetic.from_log(scores - finite(shift)), steps.last, steps.transition)
+        exact = arithmetic is not SCALED
+        return *along_steps(
+            step, matrix, message, inputs, track.layout, differentiable=exact
+        ), shift
 
     def chunk(message: Array, steps: Steps) -> tuple[Array, Any]:
-        message, beliefs, surprises, shift = run(message, steps)
-        safe = jnp.isfinite(surprises.sum() + message.sum()) if arithmetic is SCALED else True
-        return message, (report(steps, Filtered(beliefs, surprises + shift)), jnp.asarray(safe))
+        message, now, shift = run(message, steps)
+        safe = jnp.isfinite(now.increment.sum() + message.sum()) if arithmetic is SCALED else True
+        now = now._replace(increment=now.increment + shift)
+        return message, (report(steps, now), jnp.asarray(safe))
 
     def respond(message: Array, steps: Steps) -> tuple[Array, Array]:
-        message, _, surprises, _ = run(message, steps)
-        return message, surprises.sum(axis=0)
+        message, now, _ = run(message, steps)
+        return message, now.increment.sum(axis=0)
 
     def combine(message: Array, responses: Array, scales: Array, lane: Array) -> Array:
         scales = scales.sum(axis=1)
         weights, _ = arithmetic.update(message, scales)
-        restarts = track.steps.last[..., lane].any()
+        restarts = track.restarts(lane)
         return jnp.where(restarts, responses[0], arithmetic.total(weights[:, None] + responses))
 
     recursion = Recursion(chunk, arithmetic.agree, False, is_sound=lambda out: out[1].all())
@@ -79,7 +85,7 @@ def forward(
         track.steps,
         track.layout,
         blank,
-        track.steps.first[0, 0],
+        track.entry.first,
         may_give_up=arithmetic is SCALED,
     )
     return reports, right

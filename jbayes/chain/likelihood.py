@@ -13,7 +13,7 @@ from jax import Array
 
 from jbayes.chain import marginals
 from jbayes.chain.arithmetic import LOG
-from jbayes.chain.forward import matrices
+from jbayes.chain.forward import matrix_of, shared_matrix
 from jbayes.chain.stream import Chain, Steps, Stream
 from jbayes.numerics.blocks import map_blocks
 from jbayes.numerics.derivatives import push_forward
@@ -52,12 +52,13 @@ def total(chain: Chain, stream: Stream) -> Array:
 
 def _expected_log_joint(chain: Chain, stream: Stream, laws: Array, before: Array | None) -> Array:
     """Each step's part, with the expectations held. Moves count only given the beliefs `before`."""
-    score, matrix = chain.emissions.scorer(), matrices(LOG, chain)
+    score, matrix = chain.emissions.scorer(), shared_matrix(LOG, chain)
     states, steps = len(chain.initial), stream.steps
 
     def terms(block: tuple[Steps, Array, Any]) -> Array:
         steps, laws, before = block
-        arrival = 0 if before is None else LOG.predict(before, matrix(steps.transition))
+        moves = matrix_of(LOG, matrix, steps.transition)
+        arrival = 0 if before is None else LOG.predict(before, moves)
         joint = score(steps.rows) + jnp.where(steps.first, log(chain.initial)[:, None], arrival)
         return steps.counted(weighted(laws, joint).sum(axis=0))
 

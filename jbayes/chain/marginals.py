@@ -15,7 +15,7 @@ from jax import Array
 from jbayes.chain.arithmetic import LOG, SCALED, Log
 from jbayes.chain.forward import Filtered, forward
 from jbayes.chain.smoothing import smooth
-from jbayes.chain.stream import Chain, Steps, Stream, Track
+from jbayes.chain.stream import Chain, Steps, Stream, Track, as_flags
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.blocks import map_blocks
 from jbayes.numerics.derivatives import push_forward
@@ -82,7 +82,7 @@ def log_alpha(chain: Chain, stream: Stream) -> Array:
 def log_beta(chain: Chain, stream: Stream) -> Array:
     """`(N, K)` values of log P(later rows | state): the forward pass of the mirrored chain."""
     steps = jax.tree.map(lambda leaf: leaf[::-1], stream.steps)
-    steps = steps._replace(first=steps.last, last=steps.first)
+    steps = steps._replace(flags=as_flags(steps.last, steps.first, steps.live))
     mirrored = Chain(jnp.ones_like(chain.initial), chain.transition.T, chain.emissions)
     filtered = log_messages(mirrored, stream.replace(steps=steps))
     joint = filtered.belief + _running_totals(filtered.increment, steps.first)[:, None]

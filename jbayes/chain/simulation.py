@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.chain.stream import Chain, Emissions, Steps, Stream
+from jbayes.chain.stream import Chain, Emissions, Steps, Stream, as_flags
 from jbayes.chain.viterbi import walk_back
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.logspace import log
@@ -18,6 +18,6 @@ def simulate(key: Array, initial: Array, transition: Array, first: Array, shapes
     last, n, k = first[::-1], len(first), len(initial)
     noise = jax.random.gumbel(key, (n, k), initial.dtype, mode="high")
     scores = noise + jnp.where(last[:, None], log(initial), 0)
-    steps = Steps(scores, jnp.roll(last, 1), last, jnp.ones(n, bool))
+    steps = Steps(scores, as_flags(jnp.roll(last, 1), last, True))
     track = Stream(steps, n, k, shapes).in_lanes(k)
     return walk_back(Chain(initial, transition.T, Emissions()), track, track.steps.rows)[::-1]

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.chain.arithmetic import LOG, SCALED, Log, tolerance
-from jbayes.chain.forward import Filtered, forward, matrices
+from jbayes.chain.forward import Filtered, forward, matrix_of, shared_matrix
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
 from jbayes.numerics.arrays import matmul
@@ -24,26 +24,29 @@ Report = Callable[[Steps, Array, Any], Any]
 
 
 def backward(
-    arithmetic: Log, chain: Chain, track: Track, beliefs: Array, report: Report, add: bool
+    arithmetic: Log, chain: Chain, track: Track, laws: tuple, report: Report, add: bool
 ) -> Any:
-    """Stack or `add` `report` over the chunks, given `forward`'s beliefs in the same arithmetic."""
-    matrix = matrices(arithmetic, chain)
+    """Stack or `add` `report` over the chunks, given `forward`'s beliefs and predictions."""
+    matrix = shared_matrix(arithmetic, chain)
     states, dtype = len(chain.initial), chain.initial.dtype
 
-    def step(later: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
-        belief, last, weight, transition = inputs
-        smoothed, share = arithmetic.look_back(belief, matrix(transition), later, weight)
+    def step(matrix: Any, later: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
+        (belief, prediction), last, weight, transition = inputs
+        matrix = matrix_of(arithmetic, matrix, transition)
+        smoothed, share = arithmetic.look_back(belief, prediction, matrix, later, weight)
         smoothed = jnp.where(last, arithmetic.to_probability(belief), smoothed)
         return smoothed, (smoothed, share)
 
-    def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Any]:
-        steps, beliefs = inputs
-        weights = steps.counted((~steps.last).astype(dtype))
-        scanned = (beliefs, steps.last, weights, steps.transition)
-        later, (smoothed, shares) = along_steps(step, later, scanned, track.layout, reverse=True)
+    def chunk(later: Array, inputs: tuple[Steps, tuple]) -> tuple[Array, Any]:
+        steps, laws = inputs
+        scanned = (laws, steps.last, steps.counted((~steps.last).astype(dtype)), steps.transition)
+        options = {"reverse": True, "differentiable": arithmetic is not SCALED}
+        later, (smoothed, shares) = along_steps(
+            step, matrix, later, scanned, track.layout, **options
+        )
         moves = None
-        if chain.transition is not None:
-            moves = arithmetic.count_moves(as_block(beliefs), matrix(None), as_block(shares))
+        if matrix is not None:
+            moves = arithmetic.count_moves(as_block(laws[0]), matrix, as_block(shares))
         # The recursion conserves the total, so it would never forget what rounding does to it.
         return divide(later, later.sum(axis=0)), report(steps, smoothed, moves)
 
@@ -51,7 +54,7 @@ def backward(
         return ~(jnp.abs(guess - truth) > tolerance(truth) / 2).any(axis=0)
 
     def combine(message: Array, responses: Array, _: None, lane: Array) -> Array:
-        restarts = track.steps.last[..., lane].any()
+        restarts = track.restarts(lane)
         return jnp.where(restarts, responses[0], matmul(message, responses))
 
     recursion = Recursion(chunk, agree, reverse=True)
@@ -60,9 +63,7 @@ def backward(
             basis=jnp.eye(states, dtype=dtype)[..., None], combine=combine
         )
     blank = jnp.full((states, track.layout.lanes), 1 / states, dtype)
-    return relay(
-        recursion, (track.steps, beliefs), track.layout, blank, track.steps.last[-1, -1], add=add
-    )[0]
+    return relay(recursion, (track.steps, laws), track.layout, blank, track.exit.last, add=add)[0]
 
 
 def smooth(
@@ -70,12 +71,12 @@ def smooth(
 ) -> tuple[Array, Any]:
     """The weighted log-likelihood and the stacked reports, by the fastest route that is right."""
 
-    def keep(steps: Steps, filtered: Filtered) -> tuple[Array, Array]:
-        return filtered.belief, steps.counted(filtered.increment).sum()
+    def keep(steps: Steps, now: Filtered) -> tuple:
+        return (now.belief, now.prediction), steps.counted(now.increment).sum()
 
-    def finish(arithmetic: Log, kept: tuple[Array, Array]) -> tuple[Array, Any]:
-        beliefs, totals = kept
-        return totals.sum(), backward(arithmetic, chain, track, beliefs, report, add)
+    def finish(arithmetic: Log, kept: tuple) -> tuple[Array, Any]:
+        laws, totals = kept
+        return totals.sum(), backward(arithmetic, chain, track, laws, report, add)
 
     def exact() -> tuple[Array, Any]:
         return finish(LOG, forward(LOG, chain, track, keep)[0])

@@ -1,5 +1,6 @@
 """Sequences as one stream of rows, and the stream cut into lanes that run side by side."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -29,16 +30,32 @@ class Chain(NamedTuple):
     emissions: Emissions
 
 
+def as_flags(first: Any, last: Any, live: Any) -> Array:
+    first, last, live = (jnp.asarray(flag, jnp.uint8) for flag in (first, last, live))
+    return first | last << 1 | live << 2
+
+
 class Steps(NamedTuple):
     """What is known of each step. Padding is a sequence of one step that is not `live`."""
 
     rows: Any
-    first: Array
-    last: Array
-    live: Array
+    #: `first`, `last` and `live`, in one array because cutting it is a slow transposition.
+    flags: Array
     weight: Any = None
     #: The matrix that leads from each step to the next, if it varies.
     transition: Any = None
+
+    @property
+    def first(self) -> Array:
+        return self.flags & 1 > 0
+
+    @property
+    def last(self) -> Array:
+        return self.flags & 2 > 0
+
+    @property
+    def live(self) -> Array:
+        return self.flags & 4 > 0
 
     def counted(self, values: Array) -> Array:
         """`values` times each step's weight, and exactly 0 where a step does not count."""
@@ -66,14 +83,12 @@ class Layout(NamedTuple):
         """The chunks from which a lane's message is guessed."""
         return min(ceiling(self.shapes.warm_up(self.length), self.chunk), self.chunks)
 
-    def cut(self, array: Array, padding: Any = None) -> Array:
+    def cut(self, array: Array, padding: Any = 0) -> Array:
         """`(N, ...)` -> `(chunks, ..., chunk, lanes)`."""
 
         def pad(array: Array, axis: int, size: int) -> Array:
             widths = [(0, size - array.shape[axis] if i == axis else 0) for i in range(array.ndim)]
-            return jax.lax.pad(
-                array, jnp.asarray(padding or 0, array.dtype), [(*w, 0) for w in widths]
-            )
+            return jax.lax.pad(array, jnp.asarray(padding, array.dtype), [(*w, 0) for w in widths])
 
         array = pad(array, 0, self.lanes * self.length)
         array = pad(
@@ -118,22 +133,21 @@ class Stream(Struct):
     def in_lanes(self, states: int, *, plain: bool = False) -> "Track":
         """Cut the stream for the device, or leave it in one lane if `plain`."""
         layout = self._layout(states, plain)
-        first, last, live = self.steps.first, self.steps.last, self.steps.live
-        flags = layout.cut(first, True), layout.cut(last, True), layout.cut(live)
         rows, weight, transition = jax.tree.map(
             layout.cut, (self.steps.rows, self.steps.weight, self.steps.transition)
         )
+        steps = Steps(rows, layout.cut(self.steps.flags, as_flags(True, True, False)), weight)
         # Padding repeats a real row, which any family can score without making NaN.
-        spare = jnp.argmax(live)
+        spare = jnp.argmax(self.steps.live)
 
         def fill(cut: Array, natural: Array) -> Array:
-            alive = jnp.expand_dims(flags[2], tuple(range(1, natural.ndim)))
+            alive = jnp.expand_dims(steps.live, tuple(range(1, natural.ndim)))
             return jnp.where(alive, cut, natural[spare][None, ..., None, None])
 
         rows, transition = jax.tree.map(
             fill, (rows, transition), (self.steps.rows, self.steps.transition)
         )
-        return Track(Steps(rows, *flags, weight, transition), layout)
+        return Track(steps._replace(rows=rows, transition=transition), layout)
 
 
 class Track(Struct):
@@ -142,6 +156,19 @@ class Track(Struct):
     steps: Steps
     layout: Layout = static()
 
+    @property
+    def entry(self) -> Steps:
+        """Each lane's first step."""
+        return Steps(None, self.steps.flags[0, 0])
+
+    @property
+    def exit(self) -> Steps:
+        return Steps(None, self.steps.flags[-1, -1])
+
+    def restarts(self, lane: Array) -> Array:
+        """Whether a sequence ends in this lane, so that nothing passes through it."""
+        return Steps(None, self.steps.flags[..., lane]).last.any()
+
 
 def as_block(chunk: Any) -> Any:
     """`(..., chunk, lanes)` -> `(..., n)`."""
@@ -149,9 +176,39 @@ def as_block(chunk: Any) -> Any:
 
 
 def along_steps(
-    step: Callable, carry: Any, inputs: Any, layout: Layout, reverse: bool = False
+    step: Callable,
+    matrix: Any,
+    carry: Any,
+    inputs: Any,
+    layout: Layout,
+    *,
+    reverse: bool = False,
+    differentiable: bool = True,
 ) -> Any:
-    """`lax.scan` along the steps of a chunk, which are the second last axis."""
-    inputs = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0), inputs)
-    carry, outputs = lax.scan(step, carry, inputs, reverse=reverse, unroll=layout.shapes.unroll)
-    return carry, jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2), outputs)
+    """Scan `step(matrix, carry, inputs)` along a chunk's steps, which are the second last axis.
+
+    One lane leaves the vector units idle, so under `vmap` the batch takes the lanes' place.
+    """
+
+    def scan(matrix: Any, carry: Any, inputs: Any) -> Any:
+        inputs = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0), inputs)
+        one, unroll = functools.partial(step, matrix), layout.shapes.unroll
+        carry, outputs = lax.scan(one, carry, inputs, reverse=reverse, unroll=unroll)
+        return carry, jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2), outputs)
+
+    def side_by_side(size: int, batched: list, *arguments: Any) -> tuple[Any, Any]:
+        def as_lanes(leaf: Array, mapped: bool) -> Array:
+            return jnp.moveaxis(leaf[..., 0], 0, -1) if mapped else leaf
+
+        matrix, carry, inputs = jax.tree.map(as_lanes, list(arguments), list(batched))
+        carry = jnp.broadcast_to(carry, (*carry.shape[:-1], size))
+        results = jax.tree.map(
+            lambda a: jnp.moveaxis(a, -1, 0)[..., None], scan(matrix, carry, inputs)
+        )
+        return results, jax.tree.map(lambda _: True, results)
+
+    if differentiable or layout.lanes > 1:
+        return scan(matrix, carry, inputs)
+    folding = jax.custom_batching.custom_vmap(scan)
+    folding.def_vmap(side_by_side)
+    return folding(matrix, carry, inputs)

@@ -1,23 +1,30 @@
 """Best paths and sampled paths: a forward pass, then one walk back."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.chain.arithmetic import LOG, MAX_PLUS
-from jbayes.chain.forward import forward, matrices
+from jbayes.chain.forward import Filtered, forward, matrix_of, shared_matrix
 from jbayes.chain.marginals import log_beliefs
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Stream, Track, along_steps
 
 
-def best_paths(chain: Chain, stream: Stream) -> tuple[Array, Array]:
-    """The most probable state of each step, and increments that sum to the paths' log-joint."""
+def best_paths(chain: Chain, stream: Stream, *, add: bool = False) -> tuple[Array, Array]:
+    """The most probable state of each step, and increments that `add` up to the paths' log-joint."""
+
+    def keep(steps: Steps, now: Filtered) -> tuple[Array, Array]:
+        increments = steps.counted(now.increment)
+        return now.belief, increments.sum() if add else increments
+
     track = stream.in_lanes(len(chain.initial))
-    (scores, increments), _ = forward(
-        MAX_PLUS, chain, track, lambda steps, now: (now.belief, steps.counted(now.increment))
+    (scores, increments), _ = forward(MAX_PLUS, chain, track, keep)
+    return walk_back(chain, track, scores), increments.sum() if add else track.layout.join(
+        increments
     )
-    return walk_back(chain, track, scores), track.layout.join(increments)
 
 
 def draw_paths(key: Array, chain: Chain, stream: Stream, n: int) -> Array:
@@ -35,12 +42,12 @@ def draw_paths(key: Array, chain: Chain, stream: Stream, n: int) -> Array:
 
 def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
     """state[t] = argmax_i scores[t, i] + log transition[i, state[t + 1]]; -1 if there is none."""
-    matrix, count = matrices(LOG, chain), len(chain.initial)
+    matrix, count = shared_matrix(LOG, chain), len(chain.initial)
     index = jnp.arange(count, dtype=jnp.int32)[:, None]
 
-    def step(later: Array, inputs: tuple) -> tuple[Array, Array]:
+    def step(matrix: Any, later: Array, inputs: tuple) -> tuple[Array, Array]:
         score, last, transition = inputs
-        moves = matrix(transition)
+        moves = matrix_of(LOG, matrix, transition)
         if count <= 8 or transition is not None:
             into = MAX_PLUS.total(
                 jnp.where(later == index[:, None], moves.swapaxes(0, 1), -jnp.inf)
@@ -56,11 +63,11 @@ def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
     def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Array]:
         steps, scores = inputs
         scanned = (scores, steps.last, steps.transition)
-        later, states = along_steps(step, later, scanned, track.layout, reverse=True)
+        later, states = along_steps(step, matrix, later, scanned, track.layout, reverse=True)
         return later, jnp.where(steps.live, states, -1)
 
     def combine(message: Array, responses: Array, _: None, lane: Array) -> Array:
-        restarts = track.steps.last[..., lane].any()
+        restarts = track.restarts(lane)
         return jnp.where((message < 0) & ~restarts, -1, responses[message])
 
     recursion = Recursion(chunk, jnp.equal, reverse=True, basis=index, combine=combine)
@@ -70,7 +77,5 @@ def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
         .argmax(axis=0)
         .astype(jnp.int32)
     )
-    states, _ = relay(
-        recursion, (track.steps, scores), track.layout, blank, track.steps.last[-1, -1]
-    )
+    states, _ = relay(recursion, (track.steps, scores), track.layout, blank, track.exit.last)
     return track.layout.join(states)

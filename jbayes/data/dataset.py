@@ -1,5 +1,6 @@
 """The one form in which models get their data."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from jax import Array
 from jbayes.families import Family
 from jbayes.numerics.arrays import num_rows
 from jbayes.numerics.blocks import require_each
+from jbayes.numerics.sharding import num_parts, row_at, rows_by_mass, split
 from jbayes.numerics.struct import Struct, static
 from jbayes.numerics.verbs import require
 
@@ -100,6 +102,11 @@ class Dataset(Struct):
         x, labels = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], (self.x, self.labels))
         return self.replace(x=x, labels=labels, lengths=lengths, period=num_rows(x), padded=False)
 
+    def by_device(self, function: Callable[["Dataset"], Any], combine: Callable) -> Any:
+        """`function(self)`, by combining its results for each device's whole units."""
+        parts = 1 if self.is_ragged else num_parts(self.x, int(np.prod(self.shape)) // self.period)
+        return function(self) if parts == 1 else combine(jax.vmap(function)(split(self, parts)))
+
     def for_rows(self, values: Array) -> Array:
         """One value for each unit -> one for each row."""
         if self.is_ragged:
@@ -145,7 +152,8 @@ class Dataset(Struct):
         if not self.padded or self.lengths is None:
             return data
         live = jnp.arange(self.period) < self.lengths[:, None]
-        x = jax.tree.map(lambda leaf: _where_rows(live, leaf, leaf[self.lengths.argmax(), 0]), x)
+        spare = row_at(x, self.lengths.argmax())
+        x = jax.tree.map(lambda leaf, spare: _where_rows(live, leaf, spare[0]), x, spare)
         return data.replace(
             x=x, labels=jax.tree.map(lambda leaf: jnp.where(live, leaf, -1), self.labels)
         )
@@ -173,7 +181,7 @@ class Dataset(Struct):
         weight = self.row_weights(dtype)
         if n <= size:
             rows, spare = jnp.arange(n), jnp.argmax(weight)
-            x = jax.tree.map(lambda leaf: _where_rows(weight > 0, leaf, leaf[spare]), x)
+            x = jax.tree.map(lambda a, b: _where_rows(weight > 0, a, b), x, row_at(x, spare))
             return Excerpt(x, weight, labels, self._progress(rows, dtype))
         # Irrational offsets keep the spread from locking onto a period in the data.
         places = (np.arange(size) + np.arange(1, size + 1) * _GOLDEN % 1) / size
@@ -185,8 +193,7 @@ class Dataset(Struct):
                 weight = weight / weight.sum() + known / jnp.maximum(
                     known.sum(), jnp.finfo(dtype).tiny
                 )
-            running = jax.lax.cummax(jnp.where(weight > 0, jnp.cumsum(weight), 0))
-            rows = jnp.searchsorted(running, places.astype(dtype) * running[-1]).astype(np.int32)
+            rows = rows_by_mass(weight, places.astype(dtype))
         x, labels = jax.tree.map(lambda leaf: leaf[rows], (x, labels))
         return Excerpt(x, jnp.ones(size, dtype), labels, self._progress(rows, dtype))
 

@@ -62,8 +62,7 @@ class MultivariateNormal(BlockFamily):
         whitener = covariances.whitener(self._matrices)
         whole = quadratic.centered(self.mean, whitener, workload)
         if self._expands(workload):
-            accurate, fast = quadratic.expanded(self.mean, self._matrices, whitener)
-            whole = Kernel(*map(cells.either, (accurate, accurate), fast, whole))
+            whole = quadratic.expanded(self.mean, self._matrices, whitener, whole).kernel()
         if workload.complete:
             return whole
         gappy = quadratic.marginal(self.mean, self._matrices, workload)

@@ -9,7 +9,7 @@ from jax import Array
 from jbayes import priors
 from jbayes.families import cells, moments
 from jbayes.families.moments import Moments
-from jbayes.families.protocol import BlockFamily, Kernel, Workload
+from jbayes.families.protocol import BlockFamily, Kernel, Routes, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics.arrays import gram, matmul
 from jbayes.numerics.constraints import POSITIVE, REAL
@@ -85,22 +85,21 @@ class Normal(BlockFamily):
             x = jnp.where(seen, x - center[:, None], 0)
             return jnp.concatenate([x * x, x, seen.astype(x.dtype)])
 
-        def gather_expanded(block: Array, weights: Array) -> Moments:
-            second, first, count = jnp.split(gram(weights, features(block)), [d, 2 * d], axis=1)
+        def recentered(sums: Array) -> Moments:
+            second, first, count = jnp.split(sums, [d, 2 * d], axis=1)
             moved = first - count * offset
             count = jnp.broadcast_to(count, first.shape)
             return Moments(count, moved, second - offset * (first + moved))
 
-        size_of_terms = (2 * offset**2 / variance + 1).sum(axis=1)
-        accurate = moments.can_expand(size_of_terms, d) if workload.large else None
-        return Kernel(
-            cells.either(
-                accurate if d > 2 else None,
-                lambda block: matmul(coefficients, features(block)),
-                score_centered,
-            ),
-            cells.either(accurate, gather_expanded, gather_centered),
+        centered = Kernel(score_centered, gather_centered)
+        if not workload.large:
+            return centered
+        expanded = Kernel(
+            (lambda block: matmul(coefficients, features(block))) if d > 2 else score_centered,
+            lambda block, weights: gram(weights, features(block)),
         )
+        accurate = moments.can_expand((2 * offset**2 / variance + 1).sum(axis=1), d)
+        return Routes(accurate, expanded, recentered, centered).kernel()
 
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
         count, first, second = (sums.reshape(self.mean.shape) for sums in statistics)

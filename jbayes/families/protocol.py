@@ -10,6 +10,7 @@ from jax import Array
 from jbayes.families.moments import column_moments
 from jbayes.families.rules import Rules
 from jbayes.numerics.arrays import einsum, float_type
+from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.blocks import require_each, rows_first, rows_last
 from jbayes.numerics.parameters import Parameterized
 from jbayes.numerics.struct import static
@@ -34,6 +35,33 @@ class Kernel(NamedTuple):
     score: Callable[[Any], Array]
     #: block, `(K, n)` weights -> statistics.
     gather: Callable[[Any, Array], Any]
+    #: If it chooses a route for each block, the choice, so that a pass can make it once instead.
+    routes: "Routes | None" = None
+
+
+class Routes(NamedTuple):
+    """Two kernels for one job."""
+
+    #: Whether the fast one is accurate for the present parameters.
+    accurate: Array
+    fast: Kernel
+    #: Turns the sum of what the fast one gathers into statistics.
+    finish: Callable[[Any], Any]
+    exact: Kernel
+
+    def kernel(self) -> Kernel:
+        def score(block: Any) -> Array:
+            if self.fast.score is self.exact.score:
+                return self.exact.score(block)
+            return fast_or_exact(self.accurate, self.fast.score, self.exact.score, block)
+
+        def gather(*inputs: Any) -> Any:
+            def fast() -> Any:
+                return self.finish(self.fast.gather(*inputs))
+
+            return fast_or_exact(self.accurate, fast, lambda: self.exact.gather(*inputs))
+
+        return Kernel(score, gather, self)
 
 
 class Family(Parameterized):

@@ -4,13 +4,15 @@ Every function takes `mean` `(K, D)`, and matrices that are `(K, D, D)`, or `(1,
 Second moments come back in the matrices' shape.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jbayes.families import cells, moments
 from jbayes.families.moments import Moments
-from jbayes.families.protocol import Kernel, Workload
+from jbayes.families.protocol import Kernel, Routes, Workload
 from jbayes.numerics.arrays import einsum, gram, matmul
 from jbayes.numerics.covariances import diagonal
 from jbayes.numerics.logspace import add_up
@@ -63,11 +65,8 @@ def centered(mean: Array, whitener: Array, workload: Workload) -> Kernel:
     return Kernel(score, gather)
 
 
-def expanded(mean: Array, covariance: Array, whitener: Array) -> tuple[Array, Kernel]:
-    """Multiply the quadratic forms out, so that all components share two matrix products.
-
-    Also returns whether that is accurate for these parameters.
-    """
+def expanded(mean: Array, covariance: Array, whitener: Array, exact: Kernel) -> Routes:
+    """Multiply the quadratic forms out, so that all components share two matrix products."""
     d = mean.shape[1]
     variance = _for_each(diagonal(covariance), mean)
     center = moments.expansion_center(mean, variance)
@@ -93,10 +92,12 @@ def expanded(mean: Array, covariance: Array, whitener: Array) -> tuple[Array, Ke
             x = with_ones(x)
             return matmul(coefficients, x) - add_up(matmul(whitener[0], x[:d]) ** 2) / 2
 
-        def gather(x: Array, weights: Array) -> Moments:
+        def gather(x: Array, weights: Array) -> Any:
             x = with_ones(x)
-            sums, second = gram(weights, x), matmul(x[:d] * weights.sum(axis=0), x[:d].T)
-            return recentered(sums[:, d], sums[:, :d], second[None])
+            return gram(weights, x), gram(x[:d] * weights.sum(axis=0), x[:d])
+
+        def finish(sums: Any) -> Moments:
+            return recentered(sums[0][:, d], sums[0][:, :d], sums[1][None])
 
     else:
         i, j = np.triu_indices(d + 1)
@@ -114,11 +115,14 @@ def expanded(mean: Array, covariance: Array, whitener: Array) -> tuple[Array, Ke
         def score(x: Array) -> Array:
             return matmul(coefficients, pairs(x))
 
-        def gather(x: Array, weights: Array) -> Moments:
-            sums = gram(weights, pairs(x))[:, place]
+        def gather(x: Array, weights: Array) -> Any:
+            return gram(weights, pairs(x))
+
+        def finish(sums: Any) -> Moments:
+            sums = sums[:, place]
             return recentered(sums[:, d, d], sums[:, :d, d], sums[:, :d, :d])
 
-    return moments.can_expand(size_of_terms, d), Kernel(score, gather)
+    return Routes(moments.can_expand(size_of_terms, d), Kernel(score, gather), finish, exact)
 
 
 def condition(mean: Array, covariance: Array, x: Array) -> tuple[Array, Array, Array]:

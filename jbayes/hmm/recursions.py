@@ -31,7 +31,7 @@ def _for_each_step(recursion: Callable, model: HMM, x: Any, **options: Any) -> A
 @verb("recursion", tuned=True)
 def _run(recursion: Callable, model: HMM, data: Dataset) -> Array:
     model, data = model.meet(data)
-    return data.unflat(recursion(*model.on(data, shapes())))
+    return data.unflat(model.run(recursion, data, shapes()))
 
 
 def forward(model: HMM, x: Any, *, complete: bool = False) -> Array:
@@ -92,8 +92,10 @@ def viterbi(
 @verb("many", tuned=True)
 def _viterbi(model: HMM, data: Dataset, many: bool) -> tuple[Array, Array]:
     model, data = model.meet(data)
-    path, increments = best_paths(*model.on(data, shapes()))
-    return data.unflat(path, -1), data.sum_units(increments) if many else increments.sum()
+    if not many:
+        return best_paths(*model.on(data, shapes()), add=True)
+    path, increments = model.run(best_paths, data, shapes())
+    return data.unflat(path, -1), data.sum_units(increments)
 
 
 def sample_paths(

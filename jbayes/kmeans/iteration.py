@@ -12,6 +12,7 @@ from jbayes.kmeans.search import Winners, worth_unrolling
 from jbayes.kmeans.shortcuts import relabel, transfer, worth_skipping
 from jbayes.kmeans.steps import Sums
 from jbayes.numerics.batching import anywhere
+from jbayes.numerics.sharding import row_at
 from jbayes.numerics.status import Status
 
 
@@ -128,7 +129,7 @@ def _refill(centers: Array, empty: Array, x: Array, weights: Array, labels: Arra
     def move_one(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         centers, empty, distances = carry
         chosen = empty & (jnp.cumsum(empty) == 1)
-        row = x[jnp.argmax(distances)]
+        row = row_at(x, jnp.argmax(distances))
         centers = jnp.where(chosen[:, None] & (distances.max() > 0), row, centers)
         distances = jnp.minimum(distances, all_distances(row[None], x, jnp.zeros_like(labels)))
         return centers, empty & ~chosen, distances

@@ -12,6 +12,7 @@ from jbayes.kmeans.distances import rounding, squared_distances, worth_expanding
 from jbayes.kmeans.passes import all_distances, all_labels
 from jbayes.numerics.arrays import matmul
 from jbayes.numerics.batching import fast_or_exact
+from jbayes.numerics.sharding import rows_by_mass
 
 
 def greedy_seeds(key: Array, columns: Array, weights: Array, k: int) -> Array:
@@ -93,9 +94,8 @@ def seed_rows(key: Array, x: Array, weights: Array, k: int) -> Array:
     def improve(carry: tuple) -> tuple:
         rounds, importance, best, least, _ = carry
         sample_key, seed_key = jax.random.split(jax.random.fold_in(key, rounds))
-        running = jnp.cumsum(importance)
         strata = (jnp.arange(size) + jax.random.uniform(sample_key, (size,), x.dtype)) / size
-        rows = jnp.searchsorted(running, strata * running[-1])
+        rows = rows_by_mass(importance, strata)
         represented = _costs(weights[rows], 1 / importance[rows])
         seeds = greedy_seeds(seed_key, x[rows].T, represented, k)
         cost = _costs(weights, all_distances(seeds, x, all_labels(seeds, x)))

@@ -15,14 +15,14 @@ from jbayes.kmeans.flagged import NO_ROW, Flagged, take
 from jbayes.kmeans.passes import search_size
 from jbayes.kmeans.search import Winners, exact_search, quick_search
 from jbayes.kmeans.steps import Sums
+from jbayes.numerics.sharding import num_parts
 from jbayes.numerics.verbs import shapes
 
 
 def worth_skipping(centers: Array, x: Array) -> bool:
     """Whether picking rows out beats visiting all: not on a GPU, across devices or on few rows."""
-    one_device = jax.typeof(x).sharding.mesh.size <= 1
     enough = len(x) > 8192 or (len(x) > 1024 and centers.size > 64)
-    return one_device and enough and not shapes().wide
+    return num_parts(x) == 1 and enough and not shapes().wide
 
 
 def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners:

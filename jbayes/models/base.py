@@ -41,22 +41,26 @@ class Statistics(NamedTuple):
 
 
 class FamilyEmissions(Emissions):
-    """Scores `Rows` by a family. A known label rules out the other components."""
+    """Scores `Rows` by a family."""
 
     family: Family
     workload: Workload = static()
 
     def scorer(self) -> Callable[[Rows], Array]:
-        score = self.family.kernel(self.workload).score
+        return with_labels(self.family.kernel(self.workload).score)
 
-        def with_labels(rows: Rows) -> Array:
-            scores = score(rows.x)
-            if rows.labels is None:
-                return scores
-            own = rows.labels == jnp.arange(len(scores), dtype=rows.labels.dtype)[:, None]
-            return jnp.where((rows.labels < 0) | own, scores, -jnp.inf)
 
-        return with_labels
+def with_labels(score: Callable[[Any], Array]) -> Callable[[Rows], Array]:
+    """Score `Rows`, where a known label rules out the other components."""
+
+    def labelled(rows: Rows) -> Array:
+        scores = score(rows.x)
+        if rows.labels is None:
+            return scores
+        own = rows.labels == jnp.arange(len(scores), dtype=rows.labels.dtype)[:, None]
+        return jnp.where((rows.labels < 0) | own, scores, -jnp.inf)
+
+    return labelled
 
 
 class Model(Parameterized):

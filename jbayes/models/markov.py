@@ -1,7 +1,7 @@
 """Hidden Markov models."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import jax
@@ -12,18 +12,18 @@ from jbayes.chain import likelihood, marginals
 from jbayes.chain.simulation import simulate
 from jbayes.chain.smoothing import smooth
 from jbayes.chain.stationarity import stationary_law
-from jbayes.chain.stream import Chain, Steps, Stream, Track, as_block
+from jbayes.chain.stream import Chain, Steps, Stream, Track, as_block, as_flags
 from jbayes.data.dataset import Dataset
 from jbayes.families import Family
 from jbayes.families.protocol import Workload
 from jbayes.families.rules import Rules
 from jbayes.models.ascent import ascend
 from jbayes.models.base import FamilyEmissions, Model, Rows, Statistics
-from jbayes.numerics.arrays import matmul
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.logspace import as_probabilities, log, weighted
 from jbayes.numerics.parameters import Parameter, parameter
+from jbayes.numerics.sharding import add, join
 from jbayes.numerics.struct import static
 
 _compiled_law = jax.jit(stationary_law)
@@ -96,20 +96,29 @@ class HMM(Model):
         first, last, live = data.flags()
         weight = None if data.weight is None else data.for_rows(data.weight)
         live = live if weight is None else live & (weight > 0)
-        steps = Steps(Rows(*data.flat((data.x, data.labels))), first, last, live, weight)
+        steps = Steps(Rows(*data.flat((data.x, data.labels))), as_flags(first, last, live), weight)
         workload = self.workload(data, shapes)
         return self.chain(workload), Stream(steps, data.period, self.family.width(workload), shapes)
 
+    def run(
+        self, recursion: Callable, data: Dataset, shapes: Shapes, combine: Callable = join
+    ) -> Any:
+        """`recursion(chain, stream)`, where the sequences lie."""
+        return data.by_device(lambda data: recursion(*self.on(data, shapes)), combine)
+
     def arrange(self, data: Dataset, shapes: Shapes) -> tuple[Track, Workload]:
-        return self.on(data, shapes)[1].in_lanes(self.size), self.workload(data, shapes)
+        track = self.run(lambda _, stream: stream.in_lanes(self.size), data, shapes, lambda t: t)
+        return track, self.workload(data, shapes)
 
     def expect(self, arranged: tuple[Track, Workload], about: Family) -> Statistics:
         track, workload = arranged
+        if track.steps.live.ndim > 3:  # one track for each device
+            return add(jax.vmap(lambda track: self.expect((track, workload), about))(track))
         gather = about.kernel(workload).gather
 
         def report(steps: Steps, smoothed: Array, moves: Array) -> tuple:
             shares, x, first = as_block((steps.counted(smoothed), steps.rows.x, steps.first))
-            return matmul(shares, first.astype(shares.dtype)), moves, gather(x, shares)
+            return jnp.where(first, shares, 0).sum(axis=1), moves, gather(x, shares)
 
         total, (starts, moves, statistics) = smooth(self.chain(workload), track, report, add=True)
         own = {"initial": starts, "transition": moves}
@@ -127,16 +136,16 @@ class HMM(Model):
         return {"transition": ascend(self.transition, moves, of_start, fixed)}
 
     def total(self, data: Dataset, shapes: Shapes) -> Array:
-        return likelihood.total(*self.on(data, shapes))
+        return self.run(likelihood.total, data, shapes, add)
 
     def plain_total(self, data: Dataset, shapes: Shapes) -> Array:
         return likelihood.recursion_total(*self.on(data, shapes), plain=True)
 
     def unit_log_probs(self, data: Dataset, shapes: Shapes) -> Array:
-        return data.sum_units(likelihood.increments(*self.on(data.replace(weight=None), shapes)))
+        return data.sum_units(self.run(likelihood.increments, data.replace(weight=None), shapes))
 
     def posterior(self, data: Dataset, shapes: Shapes) -> Array:
-        return as_probabilities(marginals.smoothed(*self.on(data.replace(weight=None), shapes)))
+        return as_probabilities(self.run(marginals.smoothed, data.replace(weight=None), shapes))
 
     def draw_labels(self, key: Array, first: Array, shapes: Shapes) -> Array:
         return simulate(key, self.with_values({}).initial, self.transition, first, shapes)

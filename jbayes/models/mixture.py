@@ -10,13 +10,15 @@ from jax import Array
 
 from jbayes.data.dataset import Dataset
 from jbayes.families import Family
-from jbayes.families.protocol import Workload
-from jbayes.models.base import FamilyEmissions, Model, Rows, Statistics
+from jbayes.families.protocol import Kernel, Workload
+from jbayes.models.base import Model, Rows, Statistics, with_labels
+from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.blocks import map_blocks, rows_last, sum_blocks
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.logspace import log, logsumexp, normalize, weighted
 from jbayes.numerics.parameters import parameter
+from jbayes.numerics.sharding import row_at
 from jbayes.numerics.struct import static
 
 
@@ -45,9 +47,8 @@ class Mixture(Model):
     def own_start(self, uniforms: Array, shares: Array, variety: Array) -> dict[str, Array]:
         return {"weights": shares + variety * (1 / self.size - shares)}
 
-    def _joint(self, workload: Workload) -> Callable[[Rows], Array]:
-        score = FamilyEmissions(self.family, workload).scorer()
-        log_weights = log(self.weights)[:, None]
+    def _joint(self, kernel: Kernel) -> Callable[[Rows], Array]:
+        score, log_weights = with_labels(kernel.score), log(self.weights)[:, None]
         return lambda rows: score(rows) + log_weights
 
     def arrange(self, data: Dataset, shapes: Shapes) -> tuple[Dataset, Workload, int]:
@@ -60,7 +61,7 @@ class Mixture(Model):
         if data.weight is None:
             rows = Rows(data.x, data.labels)
             return sum_blocks(lambda block, fresh: term(block, fresh.astype(dtype)), rows, size)
-        spare = jax.tree.map(lambda leaf: leaf[data.weight.argmax()][..., None], data.x)
+        spare = jax.tree.map(lambda leaf: leaf[..., None], row_at(data.x, data.weight.argmax()))
 
         def with_weights(block: tuple[Rows, Array], fresh: Array) -> Any:
             rows, weights = block
@@ -71,30 +72,43 @@ class Mixture(Model):
 
     def expect(self, arranged: tuple[Dataset, Workload, int], about: Family) -> Statistics:
         data, workload, size = arranged
-        joint, gather = self._joint(workload), about.kernel(workload).gather
+        mine, theirs = self.family.kernel(workload), about.kernel(workload)
 
-        def term(rows: Rows, weights: Array) -> tuple[Array, Array, Any]:
-            posterior, log_probs = normalize(joint(rows))
-            shares = posterior * weights
-            return weighted(weights, log_probs).sum(), shares.sum(axis=1), gather(rows.x, shares)
+        def run(scoring: Kernel, gathering: Kernel, finish: Callable = lambda x: x) -> Statistics:
+            def term(rows: Rows, weights: Array) -> tuple[Array, Array, Any]:
+                posterior, log_probs = normalize(self._joint(scoring)(rows))
+                shares = posterior * weights
+                sums = gathering.gather(rows.x, shares)
+                return weighted(weights, log_probs).sum(), shares.sum(axis=1), sums
 
-        total, counts, statistics = self._sum_rows(term, data, size)
-        return Statistics(total, counts, {"weights": counts}, statistics)
+            total, counts, sums = self._sum_rows(term, data, size)
+            return Statistics(total, counts, {"weights": counts}, finish(sums))
+
+        if mine.routes is None or theirs.routes is None:
+            return run(mine, theirs)
+        # With one route for the whole pass, scoring and gathering share their products of columns.
+        (accurate, fast, finish, exact), other = mine.routes, theirs.routes.exact
+        unmoved = jnp.stack(
+            jax.tree.leaves(jax.tree.map(jnp.array_equal, self.family, about))
+        ).all()
+        return fast_or_exact(
+            accurate & unmoved, lambda: run(fast, fast, finish), lambda: run(exact, other)
+        )
 
     def total(self, data: Dataset, shapes: Shapes) -> Array:
         # The derivative of logsumexp is the posterior, so this is Fisher's identity as it stands.
         data, workload, size = self.arrange(data, shapes)
-        joint = self._joint(workload)
+        joint = self._joint(self.family.kernel(workload))
         return self._sum_rows(lambda rows, w: weighted(w, logsumexp(joint(rows))).sum(), data, size)
 
     def plain_total(self, data: Dataset, shapes: Shapes) -> Array:
-        joint = self._joint(Workload(data.complete))(rows_last(Rows(data.x, data.labels)))
-        log_probs = jax.nn.logsumexp(joint, axis=0)
+        joint = self._joint(self.family.kernel(Workload(data.complete)))
+        log_probs = jax.nn.logsumexp(joint(rows_last(Rows(data.x, data.labels))), axis=0)
         return (log_probs if data.weight is None else weighted(data.weight, log_probs)).sum()
 
     def _map_rows(self, function: Callable[[Array], Array], data: Dataset, shapes: Shapes) -> Array:
         data, workload, size = self.arrange(data, shapes)
-        joint = self._joint(workload)
+        joint = self._joint(self.family.kernel(workload))
         return map_blocks(lambda rows: function(joint(rows)), Rows(data.x, data.labels), size)
 
     def unit_log_probs(self, data: Dataset, shapes: Shapes) -> Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.numerics.arrays import num_rows
+from jbayes.numerics.sharding import on_each_device
 
 R = TypeVar("R")
 
@@ -50,7 +51,8 @@ def grouped_under_vmap(function: Callable[..., R], size: int) -> Callable[..., R
             def one(own: dict) -> R:
                 return function(*structure.unflatten(own.get(i, x) for i, x in enumerate(leaves)))
 
-            return map_in_groups(one, {i: x for i, x in enumerate(leaves) if flags[i]}, size)
+            batch = {i: x for i, x in enumerate(leaves) if flags[i]}
+            return on_each_device(lambda batch: map_in_groups(one, batch, size), batch)
 
         results = grouped_under_vmap(jax.jit(mapped), max(size // n, 1))(*args)
         return results, jax.tree.map(lambda _: True, results)

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import is_traced, num_rows
+from jbayes.numerics.arrays import everywhere, is_traced, num_rows
+from jbayes.numerics.sharding import add, on_each_device
 from jbayes.numerics.verbs import require
 
 _CHECKED_AT_ONCE = 1 << 18
@@ -35,6 +36,10 @@ def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> A
     The last block overlaps the one before it, which saves padding a copy of the data. `fresh`
     marks the rows that no earlier block held, and `function` must count only those.
     """
+    return on_each_device(lambda rows: _sum_blocks(function, rows, size), rows, add)
+
+
+def _sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
     n = num_rows(rows)
     if n <= size:
         return function(rows_last(rows), jnp.ones(n, bool))
@@ -49,7 +54,7 @@ def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> A
 def scan_sum(step: Callable, carry: Any, inputs: Any, reverse: bool = False) -> tuple[Any, Any]:
     """`lax.scan` that adds its outputs up instead of stacking them."""
 
-    def add(state: tuple, one: Any) -> tuple[tuple, None]:
+    def accumulate(state: tuple, one: Any) -> tuple[tuple, None]:
         carry, term = step(state[0], one)
         return (carry, add_compensated(state[1], term)), None
 
@@ -58,7 +63,7 @@ def scan_sum(step: Callable, carry: Any, inputs: Any, reverse: bool = False) -> 
     if num_rows(inputs) == 1:
         return step(carry, first)
     zero = jax.tree.map(jnp.zeros_like, step.eval_shape(carry, first)[1])
-    carry, (total, _) = lax.scan(add, (carry, (zero, zero)), inputs, reverse=reverse)[0]
+    carry, (total, _) = lax.scan(accumulate, (carry, (zero, zero)), inputs, reverse=reverse)[0]
     return carry, total
 
 
@@ -76,6 +81,10 @@ def add_compensated(running: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     """Join `function(block)`, whose leaves have their row axis last, into arrays of rows."""
+    return on_each_device(lambda rows: _map_blocks(function, rows, size), rows)
+
+
+def _map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     n = num_rows(rows)
     if n <= size:
         return rows_first(function(rows_last(rows)))
@@ -101,7 +110,12 @@ def require_each(test: Callable[[Array], Array], x: Array, name: str, rule: str)
     if len(x) <= size or not is_traced(x):
         return require(test(x), name, rule, x)
 
-    def step(ok: Array, start: Array) -> tuple[Array, None]:
-        return ok & test(lax.dynamic_slice_in_dim(x, start, size)).all(), None
+    def failures(x: Array) -> Array:
+        def step(ok: Array, start: Array) -> tuple[Array, None]:
+            return ok & everywhere(
+                test(lax.dynamic_slice_in_dim(x, start, min(size, len(x))))
+            ), None
 
-    return require(lax.scan(step, jnp.asarray(True), jnp.arange(0, len(x), size))[0], name, rule)
+        return ~lax.scan(step, jnp.asarray(True), jnp.arange(0, len(x), size))[0]
+
+    return require(~on_each_device(failures, x, jnp.any), name, rule)

@@ -60,7 +60,7 @@ class Shapes(NamedTuple):
 CPU = Shapes(
     wide=False,
     block_entries=1 << 17,
-    block_rows=(1024, 4096),
+    block_rows=(512, 4096),
     lane_limit=1024,
     single_lane=1280,
     chunk=16,

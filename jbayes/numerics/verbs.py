@@ -5,10 +5,11 @@ verdict that poisons the result. An eager call that gets a bad verdict runs the 
 uncompiled, where `require` sees values and raises with the first bad position.
 """
 
+import contextlib
 import contextvars
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
@@ -18,6 +19,7 @@ from jax import Array, lax
 
 from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.hardware import CPU, GPU, Shapes
+from jbayes.numerics.sharding import gathered, with_automatic_axes, without_mesh
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -72,10 +74,11 @@ def poison(tree: R, ok: Array) -> R:
     return jax.tree.map(spoil, tree)
 
 
-def _within(call: _Call, function: Callable[[], R]) -> R:
+@contextlib.contextmanager
+def _within(call: _Call) -> Iterator[_Call]:
     token = _call.set(call)
     try:
-        return function()
+        yield call
     finally:
         _call.reset(token)
 
@@ -104,13 +107,12 @@ def verb(*static: str, tuned: bool = False) -> Callable[[Callable[P, R]], Callab
         signature = inspect.signature(function)
 
         def checked(sizes: Shapes, options: tuple, arrays: dict) -> tuple[R, Array]:
-            def run() -> tuple[R, Array]:
-                result = function(**arrays, **dict(options))
-                ok = all_well()
-                return (poison(result, ok) if verdicts else result), ok
+            def run(arrays: dict) -> tuple[R, Array]:
+                with _within(_Call(sizes, [])) as call:
+                    result, ok = function(**arrays, **dict(options)), all_well()
+                return (poison(result, ok) if call.verdicts else result), ok
 
-            verdicts: list[Array] = []
-            return _within(_Call(sizes, verdicts), run)
+            return with_automatic_axes(run, arrays)
 
         checked.__name__ = function.__name__
         compiled = jax.jit(checked, static_argnums=(0, 1))
@@ -133,8 +135,8 @@ def verb(*static: str, tuned: bool = False) -> Callable[[Callable[P, R]], Callab
             sizes = _device_shapes(leaves)
             result, ok = compiled(sizes, options, arrays)
             if not is_traced(ok) and not ok:
-                arrays = jax.tree.map(jnp.asarray, arrays)
-                _within(_Call(sizes, None), lambda: function(**arrays, **dict(options)))
+                with _within(_Call(sizes, None)), without_mesh():
+                    function(**jax.tree.map(gathered, arrays), **dict(options))
             return result
 
         return public

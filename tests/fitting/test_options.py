@@ -101,7 +101,7 @@ def test_sticky_transitions():
         ("full", jb.priors.NormalInverseWishart([1, 0], 2, 5, 3 * np.eye(2))),
         ("tied", jb.priors.NormalInverseWishart([1, 0], 2, 5, 3 * np.eye(2))),
         ("binomial", jb.priors.Beta(4, 2)),
-        ("categorical", jb.priors.Dirichlet([2, 3, 4])),
+        ("categorical", jb.priors.Dirichlet([2, 1.5, 1.2])),
     ],
 )
 @pytest.mark.slow
