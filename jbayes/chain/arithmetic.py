@@ -64,9 +64,13 @@ class Log:
         apart = jnp.abs(guess - truth) > tolerance(truth) * (1 + jnp.abs(finite(truth)) / 8)
         return ~apart.any(axis=0)
 
-    def guard(self, prediction: Array, normalizer: Array) -> Array:
-        """The prediction, or NaN where underflow may have spoilt it."""
-        return prediction
+    def blank(self, states: int, lanes: int, dtype: Any) -> Array:
+        """Messages that know nothing: a prediction, and below it the `doubt`, if there can be any."""
+        return jnp.zeros((states, lanes), dtype)
+
+    def doubt(self, before: Array, prediction: Array, normalizer: Array) -> Array:
+        """A bound on the probability that underflow has taken from a prediction."""
+        return before
 
     def keeps_predictions(self, states: int) -> bool:
         """Whether storing the predictions for `look_back` beats making them again."""
@@ -77,7 +81,7 @@ class Log:
     ) -> tuple:
         """The smoothed law of a step from the `later` one, and its share in `count_moves`."""
         moves = normalize(belief[:, None] + matrix)[0] * later
-        return add_up(moves.swapaxes(0, 1)), (moves * weight).sum(axis=-1, keepdims=True)
+        return add_up(moves.swapaxes(0, 1)), moves * weight
 
     def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
         """The expected `(K, K)` moves in a block of steps."""
@@ -100,7 +104,7 @@ class MaxPlus(Log):
 
 
 class Scaled(Log):
-    """Probabilities, normalised at each step: several times faster, and right unless `guard` objects."""
+    """Probabilities, normalised at each step: several times faster, and right unless in `doubt`."""
 
     one = 1.0
 
@@ -127,12 +131,16 @@ class Scaled(Log):
     def agree(self, guess: Array, truth: Array) -> Array:
         return ~(jnp.abs(guess - truth) > tolerance(truth) * truth).any(axis=0)
 
-    def guard(self, prediction: Array, normalizer: Array) -> Array:
-        # Underflow takes at most tiny / normaliser from a belief. That is harmless as long as it
-        # is below the rounding of every prediction that the belief goes into.
+    def blank(self, states: int, lanes: int, dtype: Any) -> Array:
+        return jnp.ones((states + 1, lanes), dtype).at[states].set(0)
+
+    def doubt(self, before: Array, prediction: Array, normalizer: Array) -> Array:
+        # What was lost might have explained every row since as well as any state did. It is
+        # forgotten once it is below the rounding of every prediction, and NaN once it may matter.
         limits = jnp.finfo(prediction.dtype)
-        least = len(prediction) * limits.tiny / limits.eps
-        return jnp.where(prediction * normalizer > least, prediction, jnp.nan)
+        lost = (before + len(prediction) ** 2 * limits.tiny) / normalizer
+        forgotten = lost < -largest(-prediction) * limits.eps
+        return jnp.where(lost < limits.eps, jnp.where(forgotten, 0, lost), jnp.nan)
 
     def keeps_predictions(self, states: int) -> bool:
         return states > _FEW

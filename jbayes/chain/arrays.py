@@ -71,7 +71,7 @@ def smooth(initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike) 
     [[0. 1.]
      [0. 1.]]
     """
-    return as_probabilities(marginals.smoothed(*_prepare(initial, transition, log_emissions)))
+    return marginals.posterior(*_prepare(initial, transition, log_emissions))
 
 
 @verb(tuned=True)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.chain.arithmetic import SCALED, Log
+from jbayes.chain.arithmetic import MAX_PLUS, SCALED, Log
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
 from jbayes.numerics.logspace import finite, largest, log
@@ -40,13 +40,14 @@ def forward(
     log_initial = log(chain.initial)[:, None, None]
     states, dtype = len(chain.initial), chain.initial.dtype
 
-    def step(matrix: Any, prediction: Array, inputs: tuple) -> tuple[Array, Filtered]:
-        evidence, last, transition = inputs
+    def step(matrix: Any, message: tuple, inputs: tuple) -> tuple[tuple, Filtered]:
+        (prediction, doubt), (evidence, last, transition) = message, inputs
         belief, normalizer = arithmetic.update(prediction, evidence)
         following = arithmetic.predict(belief, matrix_of(arithmetic, matrix, transition))
-        following = jnp.where(last, arithmetic.one, arithmetic.guard(following, normalizer))
+        following = jnp.where(last, arithmetic.one, following)
+        doubt = arithmetic.doubt(doubt, following, normalizer)
         kept = following if arithmetic.keeps_predictions(states) else None
-        return following, Filtered(belief, arithmetic.to_log(normalizer), kept)
+        return (following, doubt), Filtered(belief, arithmetic.to_log(normalizer), kept)
 
     def run(message: Array, steps: Steps) -> tuple[Array, Filtered, Array]:
         # Only what depends on the step before is left inside the scan.
@@ -54,16 +55,15 @@ def forward(
         scores = jnp.where(steps.live, scores, 0) + jnp.where(steps.first, log_initial, 0)
         shift = lax.optimization_barrier(largest(lax.stop_gradient(scores)))
         inputs = (arithmetic.from_log(scores - finite(shift)), steps.last, steps.transition)
-        exact = arithmetic is not SCALED
-        return *along_steps(
-            step, matrix, message, inputs, track.layout, differentiable=exact
-        ), shift
+        parts, best = (message[:states], message[states:]), arithmetic is MAX_PLUS
+        parts, now = along_steps(step, matrix, parts, inputs, track.layout, differentiable=best)
+        return jnp.concatenate(parts), now, shift
 
     def chunk(message: Array, steps: Steps) -> tuple[Array, Any]:
         message, now, shift = run(message, steps)
-        safe = jnp.isfinite(now.increment.sum() + message.sum()) if arithmetic is SCALED else True
+        safe = ~jnp.isnan(message[states:]).any()
         now = now._replace(increment=now.increment + shift)
-        return message, (report(steps, now), jnp.asarray(safe))
+        return message, (report(steps, now), safe)
 
     def respond(message: Array, steps: Steps) -> tuple[Array, Array]:
         message, now, _ = run(message, steps)
@@ -79,7 +79,7 @@ def forward(
     if arithmetic is not SCALED:
         basis = log(jnp.eye(states, dtype=dtype))[..., None]
         recursion = recursion._replace(respond=respond, basis=basis, combine=combine)
-    blank = jnp.full((states, track.layout.lanes), arithmetic.one, dtype)
+    blank = arithmetic.blank(states, track.layout.lanes, dtype)
     (reports, _), right = relay(
         recursion,
         track.steps,

@@ -80,7 +80,7 @@ def _total_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 def _increments_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     laws, before = (
-        marginals.smoothed(*primals),
+        jnp.nan_to_num(marginals.posterior(*primals)),
         jnp.roll(marginals.log_beliefs(*primals), 1, axis=0),
     )
 

@@ -19,7 +19,7 @@ from jbayes.chain.stream import Chain, Steps, Stream, Track, as_flags
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.blocks import map_blocks
 from jbayes.numerics.derivatives import push_forward
-from jbayes.numerics.logspace import log
+from jbayes.numerics.logspace import as_probabilities, log
 
 
 def _differentiated_plainly(function: Callable[..., Any]) -> Callable[[Chain, Stream], Any]:
@@ -46,21 +46,22 @@ def run_filter(
 
 @_differentiated_plainly
 def log_beliefs(chain: Chain, stream: Stream, plain: bool) -> Array:
-    """`(N, K)` logs of P(state | rows so far). Those too small to matter to anything may be -inf."""
+    """`(N, K)` logs of P(state | rows so far). Those too small to matter may be -inf."""
     logs, track = run_filter(chain, stream, lambda way, _, now: way.to_log(now.belief), plain)
     return track.layout.join(logs)
 
 
 @_differentiated_plainly
-def smoothed(chain: Chain, stream: Stream, plain: bool) -> Array:
-    """`(N, K)` values of P(state | all rows), up to rounding; zeros in an impossible sequence."""
+def posterior(chain: Chain, stream: Stream, plain: bool) -> Array:
+    """`(N, K)` values of P(state | all rows); NaN in an impossible sequence."""
     track = stream.in_lanes(len(chain.initial), plain=plain)
-    return track.layout.join(smooth(chain, track, lambda _, laws, __: laws, plain=plain)[1])
+    laws = smooth(chain, track, lambda _, laws, __: as_probabilities(laws, axis=0), plain=plain)[1]
+    return track.layout.join(laws)
 
 
 @_differentiated_plainly
 def expectations(chain: Chain, stream: Stream, plain: bool) -> tuple[Array, Array, Array]:
-    """The weighted log-likelihood, `smoothed`, and the weighted expected moves `(K, K)`."""
+    """The weighted log-likelihood, `posterior` with 0 for NaN, and the expected moves `(K, K)`."""
     track = stream.in_lanes(len(chain.initial), plain=plain)
     total, (laws, moves) = smooth(chain, track, lambda _, *kept: kept, plain=plain)
     return total, track.layout.join(laws), moves.sum(axis=0)

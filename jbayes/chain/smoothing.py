@@ -35,14 +35,15 @@ def backward(
         matrix = matrix_of(arithmetic, matrix, transition)
         smoothed, share = arithmetic.look_back(belief, prediction, matrix, later, weight)
         smoothed = jnp.where(last, arithmetic.to_probability(belief), smoothed)
+        if share.ndim > later.ndim and track.layout.lanes > 1:  # K^2 for each lane is too much to keep
+            share = share.sum(axis=-1, keepdims=True)
         return smoothed, (smoothed, share)
 
     def chunk(later: Array, inputs: tuple[Steps, tuple]) -> tuple[Array, Any]:
         steps, laws = inputs
         scanned = (laws, steps.last, steps.counted((~steps.last).astype(dtype)), steps.transition)
-        options = {"reverse": True, "differentiable": arithmetic is not SCALED}
         later, (smoothed, shares) = along_steps(
-            step, matrix, later, scanned, track.layout, **options
+            step, matrix, later, scanned, track.layout, reverse=True
         )
         moves = None
         if matrix is not None:

@@ -72,6 +72,8 @@ class Layout(NamedTuple):
     chunk: int
     #: Whether a sequence can run on from one lane into the next.
     linked: bool
+    #: Whether it is one lane so that derivatives can follow it.
+    plain: bool
     shapes: Shapes
 
     @property
@@ -128,7 +130,7 @@ class Stream(Struct):
         chunks = ceiling(length, max(1, min(block // lanes, shapes.chunk if linked else 512)))
         chunk = ceiling(length, chunks)
         # Padding may follow a whole sequence, but cannot stand where one runs on.
-        return Layout(rows, lanes, chunks * chunk if linked else length, chunk, linked, shapes)
+        return Layout(rows, lanes, chunks * chunk if linked else length, chunk, linked, plain, shapes)
 
     def in_lanes(self, states: int, *, plain: bool = False) -> "Track":
         """Cut the stream for the device, or leave it in one lane if `plain`."""
@@ -183,11 +185,12 @@ def along_steps(
     layout: Layout,
     *,
     reverse: bool = False,
-    differentiable: bool = True,
+    differentiable: bool = False,
 ) -> Any:
     """Scan `step(matrix, carry, inputs)` along a chunk's steps, which are the second last axis.
 
-    One lane leaves the vector units idle, so under `vmap` the batch takes the lanes' place.
+    One lane leaves the vector units idle, so under `vmap` the batch takes the lanes' place. Reverse
+    derivatives cannot follow that, so it is not done if they may be wanted.
     """
 
     def scan(matrix: Any, carry: Any, inputs: Any) -> Any:
@@ -201,13 +204,13 @@ def along_steps(
             return jnp.moveaxis(leaf[..., 0], 0, -1) if mapped else leaf
 
         matrix, carry, inputs = jax.tree.map(as_lanes, list(arguments), list(batched))
-        carry = jnp.broadcast_to(carry, (*carry.shape[:-1], size))
+        carry = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (*leaf.shape[:-1], size)), carry)
         results = jax.tree.map(
             lambda a: jnp.moveaxis(a, -1, 0)[..., None], scan(matrix, carry, inputs)
         )
         return results, jax.tree.map(lambda _: True, results)
 
-    if differentiable or layout.lanes > 1:
+    if differentiable or layout.plain or layout.lanes > 1:
         return scan(matrix, carry, inputs)
     folding = jax.custom_batching.custom_vmap(scan)
     folding.def_vmap(side_by_side)

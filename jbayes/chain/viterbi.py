@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbayes.chain.arithmetic import LOG, MAX_PLUS
@@ -42,8 +43,9 @@ def draw_paths(key: Array, chain: Chain, stream: Stream, n: int) -> Array:
 
 def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
     """state[t] = argmax_i scores[t, i] + log transition[i, state[t + 1]]; -1 if there is none."""
+    chain, track, scores = lax.stop_gradient((chain, track, scores))
     matrix, count = shared_matrix(LOG, chain), len(chain.initial)
-    index = jnp.arange(count, dtype=jnp.int32)[:, None]
+    index = np.arange(count, dtype=np.int32)[:, None]
 
     def step(matrix: Any, later: Array, inputs: tuple) -> tuple[Array, Array]:
         score, last, transition = inputs
@@ -70,7 +72,7 @@ def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
         restarts = track.restarts(lane)
         return jnp.where((message < 0) & ~restarts, -1, responses[message])
 
-    recursion = Recursion(chunk, jnp.equal, reverse=True, basis=index, combine=combine)
+    recursion = Recursion(chunk, jnp.equal, reverse=True, basis=jnp.asarray(index), combine=combine)
     # A lane's last step seldom goes against its own score, so that is the first guess.
     blank = (
         scores[min(len(scores) - 1, track.layout.warm_chunks), :, 0]

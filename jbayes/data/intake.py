@@ -9,13 +9,15 @@ import numpy as np
 
 from jbayes.data.dataset import Dataset
 from jbayes.data.packing import Sequences
-from jbayes.data.tables import read
+from jbayes.data.tables import is_table, read
 from jbayes.families import Family
 from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.host import as_data
 
 #: Data up to this many rows are padded even if they have to come off the device for it.
 _SMALL = 5120
+#: Up to this many rows times components times columns, a call is mostly overhead.
+_CHEAP = 1 << 17
 #: Longer data take longer to work through than to compile for.
 _MOST_PADDED = 1 << 20
 
@@ -49,6 +51,7 @@ def take_in(
     family: Family,
     x: Any,
     *,
+    k: int,
     sequential: bool,
     sample_weight: Any = None,
     labels: Any = None,
@@ -83,7 +86,7 @@ def take_in(
     if family.is_unsized:
         family = family.adapted(_real_rows(data))
     if pad and not packed.period and not is_traced(data):
-        data = _bucketed(data, units, sequential)
+        data = _bucketed(data, units, sequential, k)
     return Intake(family, data, shape[0], units)
 
 
@@ -94,12 +97,12 @@ def _as_sequences(x: Any, sequential: bool) -> Sequences:
                 "a mixture takes independent rows: pass an array or a table, not Sequences"
             )
         return x
-    if sequential and isinstance(x, list | tuple) and x:
-        if getattr(x[0], "ndim", 0) > 0 or hasattr(x[0], "columns") or isinstance(x[0], dict):
-            raise ValueError(
-                "x is a list of arrays: pack sequences with jb.sequences(x), or stack the rows of "
-                "one sequence into an array"
-            )
+    head = x[0] if sequential and isinstance(x, list | tuple) and x else None
+    if getattr(head, "ndim", 0) > 0 or is_table(head):
+        raise ValueError(
+            "x is a list of arrays: pack sequences with jb.sequences(x), or stack the rows of one "
+            "sequence into an array"
+        )
     return Sequences(x, None)
 
 
@@ -141,22 +144,24 @@ def _real_rows(data: Dataset) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf)[live], data.x)
 
 
-def capacity(rows: int) -> int:
-    """The size to pad to: doublings of 160 at first, and eight sizes to an octave later."""
-    if rows <= _SMALL:
-        return 160 << ((rows - 1) // 160).bit_length()
-    step = 1 << rows.bit_length() - 4
+def capacity(rows: int, cost: int) -> int:
+    """The size to pad to: doublings of 160 while that costs little, or else eight to an octave."""
+    doubled = 160 << ((rows - 1) // 160).bit_length()
+    if rows <= _SMALL and doubled * cost <= _CHEAP:
+        return doubled
+    step = 1 << max(rows.bit_length() - 4, 5)
     return -(-rows // step) * step
 
 
-def _bucketed(data: Dataset, units: int, sequential: bool) -> Dataset:
+def _bucketed(data: Dataset, units: int, sequential: bool, k: int) -> Dataset:
     rows, leaves = data.shape[0], jax.tree.leaves(data.x)
     on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
     if rows > (_SMALL if on_device else _MOST_PADDED) or any(
         len(x.devices()) > 1 for x in on_device
     ):
         return data
-    data = padded(data, capacity(rows), 1 << (units - 1).bit_length(), sequential)
+    cost = k * (sum(leaf.size for leaf in leaves) // rows + k * sequential)
+    data = padded(data, capacity(rows, cost), 1 << (units - 1).bit_length(), sequential)
     if on_device and on_device[0].committed:
         return data.replace(x=jax.device_put(data.x, on_device[0].sharding))
     return data

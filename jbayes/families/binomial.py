@@ -6,12 +6,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.categorical import maximize_odds
-from jbayes.families.poisson import MODEST_COUNT
 from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
 from jbayes.families.rules import Rules
 from jbayes.numerics.arrays import as_float, gram
@@ -73,25 +72,21 @@ class Binomial(BlockFamily):
                 n, p = yes + no, p[:, None]
                 return -(deviance(yes, n * p) + deviance(no, n * (1 - p))).sum(axis=0)
 
-            return cells.each_component(one, (probs,), yes.size, workload)
+            constant = stirling_error(yes + no) - stirling_error(yes) - stirling_error(no)
+            shared = lax.optimization_barrier(constant.sum(axis=0))
+            return cells.each_component(one, (probs,), yes.size, workload) + shared
 
         def expanded(yes: Array, no: Array) -> Array:
-            both, n = jnp.concatenate([yes, no]), jnp.maximum(trials, 1)
-            at_best = yes * jnp.log(jnp.maximum(yes, 1) / n) + no * jnp.log(jnp.maximum(no, 1) / n)
-            return product(both) - at_best.sum(axis=0)
+            both = jnp.concatenate([yes, no])
+            return product(both) + (cells.log_factorials(yes + no) - cells.log_factorials(both))
 
-        modest = trials.max() <= 2 * MODEST_COUNT if workload.large else None
+        modest = cells.is_modest(trials.mean()) if workload.large else None
         route = cells.either(modest, expanded, exact)
-
-        def score(block: Array) -> Array:
-            yes, no = outcomes(block)
-            constant = stirling_error(yes + no) - stirling_error(yes) - stirling_error(no)
-            return route(yes, no) + constant.sum(axis=0)
 
         def gather(block: Array, weights: Array) -> tuple[Array, ...]:
             return tuple(gram(weights, part) for part in outcomes(block))
 
-        return Kernel(score, gather)
+        return Kernel(lambda block: route(*outcomes(block)), gather)
 
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
         return self.replace(probs=maximize_odds(self.probs, statistics, rules))

@@ -1,10 +1,12 @@
 """Parts that families of independent columns share. Blocks are `(D, n)`, parameters `(K, D)`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jbayes.families.protocol import Workload
@@ -14,6 +16,7 @@ from jbayes.numerics.logspace import add_up
 
 #: Stands in for log 0 in a matrix product, where -inf times 0 would be NaN.
 _IMPOSSIBLE = -1e30
+_LOG_FACTORIALS = np.array([math.lgamma(n + 1) for n in range(256)])
 _ENTRIES_AT_ONCE = {False: 1 << 17, True: 1 << 27}
 
 
@@ -59,6 +62,24 @@ def log_product(log_probs: Array) -> Callable[[Array], Array]:
         return jnp.where(total <= _IMPOSSIBLE / 2, -jnp.inf, total)
 
     return product
+
+
+def is_modest(counts: Array) -> Array:
+    """Whether x log(mean) - log x! loses only about 1e-5 to cancellation, for x of this size."""
+    return counts <= (50 if counts.dtype.itemsize == 4 else 1e6)
+
+
+def log_factorials(x: Array) -> Array:
+    """The sum of log x! over the first axis. Looking it up is several times faster."""
+
+    def looked_up() -> Array:
+        table = jnp.asarray(_LOG_FACTORIALS, x.dtype)
+        places = x.astype(jnp.int32)
+        return table.at[places].get(mode="clip", wrap_negative_indices=False).sum(axis=0)
+
+    x = lax.stop_gradient(x)
+    small = x.max() < len(_LOG_FACTORIALS)
+    return fast_or_exact(small, looked_up, lambda: lax.lgamma(x + 1).sum(axis=0))
 
 
 def gather_counts(x: Array, seen: Array, weights: Array) -> tuple[Array, Array]:

@@ -6,14 +6,13 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics.arrays import as_float, gram, matmul
-from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.logspace import divide, log
 from jbayes.numerics.parameters import parameter
@@ -63,21 +62,19 @@ class Multinomial(BlockFamily):
                 return -cells.sum_seen(deviance(x, probs[:, None] * divide(total, share)), seen)
 
             total = x.sum(axis=0)
-            return cells.each_component(one, (self.probs, share), x.size, workload)
+            shared = lax.optimization_barrier(stirling_error(total) - stirling_error(x).sum(axis=0))
+            return cells.each_component(one, (self.probs, share), x.size, workload) + shared
 
         def expanded(x: Array, seen: Array, share: Array) -> Array:
             total = x.sum(axis=0)
-            at_best = (x * jnp.log(jnp.maximum(x, 1) / jnp.maximum(total, 1))).sum(axis=0)
-            return product(x) - total * jnp.log(jnp.where(share > 0, share, 1)) - at_best
+            orders = cells.log_factorials(total[None]) - cells.log_factorials(x)
+            return product(x) - total * jnp.log(jnp.where(share > 0, share, 1)) + orders
 
         def score(block: Array) -> Array:
             x, seen = cells.split_gaps(block, workload)
-            total, inputs = x.sum(axis=0), (x, seen, self._share_seen(seen, workload))
-            constant = stirling_error(total) - stirling_error(x).sum(axis=0)
-            if not workload.large:
-                return exact(*inputs) + constant
             # The expansion's error grows with the total, the log-probability with the alphabet.
-            return fast_or_exact(total.max() <= 40 * len(x), expanded, exact, *inputs) + constant
+            modest = cells.is_modest(x.sum(axis=0).max() / len(x)) if workload.large else None
+            return cells.either(modest, expanded, exact)(x, seen, self._share_seen(seen, workload))
 
         def gather(block: Array, weights: Array) -> Array:
             x, seen = cells.split_gaps(block, workload)

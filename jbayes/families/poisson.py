@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jbayes import priors
 from jbayes.families import cells
@@ -16,9 +16,6 @@ from jbayes.numerics.logspace import divide, log
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.special import deviance, stirling_error
 from jbayes.numerics.tails import gamma_cdf
-
-#: Up to this rate, x log(rate) - log x! loses no more than 1e-5 to cancellation.
-MODEST_COUNT = 40
 
 
 class Poisson(BlockFamily):
@@ -45,25 +42,21 @@ class Poisson(BlockFamily):
             def one(rate: Array) -> Array:
                 return -cells.sum_seen(deviance(x, rate[:, None]), seen)
 
-            return cells.each_component(one, (rate,), x.size, workload)
+            shared = lax.optimization_barrier(stirling_error(x).sum(axis=0))
+            return cells.each_component(one, (rate,), x.size, workload) - shared
 
         def expanded(x: Array, seen: Array) -> Array:
             exposure = rate.sum(axis=1, keepdims=True) if workload.complete else None
             exposure = matmul(rate, seen.astype(x.dtype)) if exposure is None else exposure
-            return product(x) - exposure - cells.sum_seen(x * jnp.log(jnp.maximum(x, 1)) - x, seen)
+            return product(x) - exposure - cells.log_factorials(x)
 
-        route = cells.either(
-            rate.max() <= MODEST_COUNT if workload.large else None, expanded, exact
-        )
-
-        def score(block: Array) -> Array:
-            x, seen = cells.split_gaps(block, workload)
-            return route(x, seen) - cells.sum_seen(stirling_error(x), seen)
+        modest = cells.is_modest(rate.mean(axis=1).max()) if workload.large else None
+        route = cells.either(modest, expanded, exact)
 
         def gather(block: Array, weights: Array) -> tuple[Array, Array]:
             return cells.gather_counts(*cells.split_gaps(block, workload), weights)
 
-        return Kernel(score, gather)
+        return Kernel(lambda block: route(*cells.split_gaps(block, workload)), gather)
 
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
         count, total = (sums.reshape(self.rate.shape) for sums in statistics)

@@ -21,6 +21,7 @@ from jbayes.numerics.arrays import ArrayLike, is_traced
 from jbayes.numerics.batching import grouped_under_vmap, map_in_groups
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.progress import progress_bar
+from jbayes.numerics.status import Status
 from jbayes.numerics.verbs import all_well, require, shapes, verb
 
 MAX_ITER, TOL = 1000, 1e-4
@@ -70,10 +71,11 @@ def fit_from(
     report: Callable,
     given: Model | None = None,
     rough: bool = True,
+    rival: Array | None = None,
 ) -> Fit:
     """One checked start -> its `Fit`. `rough` says whether the floors are overestimates."""
     problem = _problem(model, data, options, sizes, rough and bool(rules.floor))._replace(
-        report=report
+        report=report, rival=rival
     )
     run = run_em(
         problem, model, rules, tol, ok, max_iter=schedule.max_iter, accelerate=schedule.accelerate
@@ -253,10 +255,19 @@ def _fit(
         workload = starts.neutral.workload(data, sizes)._replace(large=False)
         one = functools.partial(fit_from, schedule=schedule, sizes=sizes, report=report)
 
-        def restart(own: tuple) -> Fit:
-            return one(starts.draw(*own, workload), data, *inputs, given=starts.model, rough=False)
+        def restart(own: tuple, rival: Array | None = None) -> Fit:
+            start = starts.draw(*own, workload)
+            return one(start, data, *inputs, given=starts.model, rough=False, rival=rival)
 
-        fits = map_in_groups(restart, (jnp.arange(distinct), starts.luck(key, distinct)), together)
+        def in_turn(rival: Array, own: tuple) -> tuple[Array, Fit]:
+            found = restart(own, rival)
+            return jnp.maximum(rival, jnp.where(found.status == Status.MAX_ITER, -jnp.inf, merit(found))), found
+
+        lots = jnp.arange(distinct), starts.luck(key, distinct)
+        if sizes.wide:
+            fits = map_in_groups(restart, lots, together)
+        else:
+            fits = jax.lax.scan(in_turn, jnp.asarray(-jnp.inf, excerpt.weight.dtype), lots)[1]
         ends = jnp.broadcast_to(fits.log_likelihood, (restarts,))
         return fits[merit(fits).argmax()].replace(restart_log_likelihoods=ends)
 

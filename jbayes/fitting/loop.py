@@ -16,6 +16,9 @@ from jbayes.numerics.batching import anywhere
 
 #: Small steps that bring no visible gain for this long have met the float type's resolution.
 _STALL_STEPS, _STALL_SIZE = 100, 1e-3
+#: A restart gives up if, at the pace of its last stretch of steps, it would need more than so many
+#: stretches to reach its rival. It has tied once it rests this near.
+_STRETCH, _PATIENCE, _TIE = 6, 200, 0.005
 
 
 class Point(NamedTuple):
@@ -48,6 +51,8 @@ class Problem(NamedTuple):
     true_floors: Callable[[], dict[str, Array]] | None = None
     while_loop: Callable = lax.while_loop
     report: Callable[[int], None] = lambda advance: None
+    #: The objective that an earlier restart reached, if there is one to beat.
+    rival: Array | None = None
 
 
 def _touches_floor(model: Model, rules: Rules) -> Array:
@@ -175,6 +180,16 @@ def _advance(state: _State, point: Point, found: Model, tol: Array, accelerate: 
 _compiled_advance = jax.jit(_advance, static_argnames="accelerate")
 
 
+def _cannot_win(run: Run, rival: Array) -> Array:
+    """Whether the run has slowed down too far below its rival, or has come to rest beside it."""
+    now, gap = run.best.objective, rival - run.best.objective
+    rounding = 3 * jnp.finfo(now.dtype).eps * jnp.abs(now)
+    tie = _TIE + rounding
+    hopeless = _PATIENCE * (now - run.trace[jnp.maximum(run.iterations - _STRETCH, 0)]) < gap
+    rests = now - run.trace[run.iterations - 3] < tie / 4
+    return (run.iterations >= 3) & (gap > -rounding) & jnp.where(gap > tie, hopeless, rests)
+
+
 def run_em(
     problem: Problem,
     model: Model,
@@ -188,7 +203,8 @@ def run_em(
     """Iterate from `model`, unless the input is not `ok`."""
 
     def goes_on(state: _State) -> Array:
-        return ~(state.run.converged | state.run.failed) & (state.run.iterations < max_iter)
+        beaten = problem.rival is not None and (tol > 0) & _cannot_win(state.run, problem.rival)
+        return ~(state.run.converged | state.run.failed | beaten) & (state.run.iterations < max_iter)
 
     def step(state: _State) -> _State:
         point, found, rules, rough = update(problem, state.candidate, state.run.rules, state.rough)

@@ -157,7 +157,7 @@ class Model(Parameterized):
         if self.size is None:
             raise ValueError(f"the model has not set {self.size_field}: give it, or use jb.select")
         options.setdefault("pad", not is_traced((self, others)))
-        intake = take_in(self.family, x, sequential=self.sequential, **options)
+        intake = take_in(self.family, x, k=self.size, sequential=self.sequential, **options)
         return self.with_family(intake.family), intake
 
     def check(self, *, unset_ok: bool = False) -> None:

@@ -21,7 +21,7 @@ from jbayes.models.ascent import ascend
 from jbayes.models.base import FamilyEmissions, Model, Rows, Statistics
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.hardware import Shapes
-from jbayes.numerics.logspace import as_probabilities, log, weighted
+from jbayes.numerics.logspace import log, weighted
 from jbayes.numerics.parameters import Parameter, parameter
 from jbayes.numerics.sharding import add, join
 from jbayes.numerics.struct import static
@@ -145,7 +145,7 @@ class HMM(Model):
         return data.sum_units(self.run(likelihood.increments, data.replace(weight=None), shapes))
 
     def posterior(self, data: Dataset, shapes: Shapes) -> Array:
-        return as_probabilities(self.run(marginals.smoothed, data.replace(weight=None), shapes))
+        return self.run(marginals.posterior, data.replace(weight=None), shapes)
 
     def draw_labels(self, key: Array, first: Array, shapes: Shapes) -> Array:
         return simulate(key, self.with_values({}).initial, self.transition, first, shapes)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import everywhere, is_traced, num_rows
+from jbayes.numerics.arrays import ceiling, everywhere, is_traced, num_rows
 from jbayes.numerics.sharding import add, on_each_device
 from jbayes.numerics.verbs import require
 
@@ -26,8 +26,18 @@ def rows_first(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), tree)
 
 
-def _block(rows: Any, start: Array, size: int) -> Any:
-    return rows_last(jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), rows))
+def _block(rows: Any, start: Any, size: int) -> Any:
+    def take(leaf: Array) -> Array:
+        block = rows_last(lax.dynamic_slice_in_dim(leaf, start, size, allow_negative_indices=False))
+        # Flat, and behind a barrier, it is transposed once, and not again by each of its readers.
+        return lax.optimization_barrier(block.ravel()).reshape(block.shape)
+
+    return jax.tree.map(take, rows)
+
+
+def _even(n: int, size: int) -> int:
+    """The least size, in whole vectors, that needs no more blocks than `size` does."""
+    return min(size, 32 * ceiling(n, 32 * ceiling(n, size)))
 
 
 def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
@@ -41,8 +51,9 @@ def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> A
 
 def _sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
     n = num_rows(rows)
-    if n <= size:
-        return function(rows_last(rows), jnp.ones(n, bool))
+    size = n if n <= size else _even(n, size)
+    if n == size:
+        return function(_block(rows, 0, n), jnp.ones(n, bool))
 
     def term(_: None, start: Array) -> tuple[None, Any]:
         moved = jnp.minimum(start, n - size)
@@ -86,8 +97,9 @@ def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
 
 def _map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     n = num_rows(rows)
-    if n <= size:
-        return rows_first(function(rows_last(rows)))
+    size = n if n <= size else _even(n, size)
+    if n == size:
+        return rows_first(function(_block(rows, 0, n)))
 
     def part(start: Array) -> Any:
         return rows_first(function(_block(rows, start, size)))

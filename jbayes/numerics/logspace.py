@@ -57,6 +57,6 @@ def weighted(weights: Array, values: Array) -> Array:
     return weights * jnp.where(weights == 0, 0, values)
 
 
-def as_probabilities(shares: Array) -> Array:
+def as_probabilities(shares: Array, axis: int = -1) -> Array:
     """Rows scaled to sum to 1. Nothing can be said of an impossible row, so it is NaN."""
-    return divide(shares, shares.sum(axis=-1, keepdims=True), jnp.nan)
+    return divide(shares, shares.sum(axis=axis, keepdims=True), jnp.nan)
