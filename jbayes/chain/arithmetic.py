@@ -9,8 +9,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import gram, matmul
-from jbayes.numerics.logspace import add_up, finite, largest, log, logsumexp, normalize
+from jbayes.numerics.arrays import gram, matmul, once
+from jbayes.numerics.logspace import add_up, finite, largest, log, logsumexp, normalize, smallest
 
 #: Up to this many states, a product written out as a sum fuses with its neighbours.
 _FEW = 12
@@ -95,9 +95,8 @@ class MaxPlus(Log):
         return largest(values)
 
     def update(self, prediction: Array, evidence: Array) -> tuple[Array, Array]:
-        # The barriers keep the compiler from working these out again for each state that reads them.
-        peak = lax.optimization_barrier(self.total(prediction + evidence))
-        return lax.optimization_barrier(prediction + (evidence - finite(peak))), peak
+        peak = once(self.total(prediction + evidence))
+        return once(prediction + (evidence - finite(peak))), peak
 
     def predict(self, belief: Array, matrix: Array) -> Array:
         return largest([row + score for row, score in zip(matrix, belief, strict=True)])
@@ -123,7 +122,8 @@ class Scaled(Log):
     def update(self, prediction: Array, evidence: Array) -> tuple[Array, Array]:
         joint = prediction * evidence
         total = functools.reduce(jnp.add, list(joint)) if len(joint) <= _FEW else joint.sum(axis=0)
-        return joint * (1 / total), total
+        total, share = once((total, 1 / total))
+        return once(joint * share), total
 
     def predict(self, belief: Array, matrix: Array) -> Array:
         return _apply(matrix, belief)
@@ -139,7 +139,7 @@ class Scaled(Log):
         # forgotten once it is below the rounding of every prediction, and NaN once it may matter.
         limits = jnp.finfo(prediction.dtype)
         lost = (before + len(prediction) ** 2 * limits.tiny) / normalizer
-        forgotten = lost < -largest(-prediction) * limits.eps
+        forgotten = lost < smallest(prediction) * limits.eps
         return jnp.where(lost < limits.eps, jnp.where(forgotten, 0, lost), jnp.nan)
 
     def keeps_predictions(self, states: int) -> bool:

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jbayes.chain.arithmetic import MAX_PLUS, SCALED, Log
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
+from jbayes.numerics.arrays import once
 from jbayes.numerics.logspace import finite, largest, log
 
 
@@ -44,7 +45,7 @@ def forward(
         (prediction, doubt), (evidence, last, transition) = message, inputs
         belief, normalizer = arithmetic.update(prediction, evidence)
         following = arithmetic.predict(belief, matrix_of(arithmetic, matrix, transition))
-        following = jnp.where(last, arithmetic.one, following)
+        following = once(jnp.where(last, arithmetic.one, following))
         doubt = arithmetic.doubt(doubt, following, normalizer)
         kept = following if arithmetic.keeps_predictions(states) else None
         return (following, doubt), Filtered(belief, arithmetic.to_log(normalizer), kept)
@@ -53,7 +54,7 @@ def forward(
         # Only what depends on the step before is left inside the scan.
         scores = score(as_block(steps.rows)).reshape(states, *steps.live.shape)
         scores = jnp.where(steps.live, scores, 0) + jnp.where(steps.first, log_initial, 0)
-        shift = lax.optimization_barrier(largest(lax.stop_gradient(scores)))
+        shift = once(largest(lax.stop_gradient(scores)))
         inputs = (arithmetic.from_log(scores - finite(shift)), steps.last, steps.transition)
         parts, best = (message[:states], message[states:]), arithmetic is MAX_PLUS
         parts, now = along_steps(step, matrix, parts, inputs, track.layout, differentiable=best)

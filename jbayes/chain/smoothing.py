@@ -6,8 +6,10 @@ It needs no emissions, and its messages are probabilities, which cannot overflow
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -23,6 +25,11 @@ from jbayes.numerics.logspace import divide
 Report = Callable[[Steps, Array, Any], Any]
 
 
+def _stored(arithmetic: Log, laws: tuple) -> tuple:
+    """To and from the order in which the fast route's scans write and read, which saves copies."""
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), laws) if arithmetic is SCALED else laws
+
+
 def backward(
     arithmetic: Log, chain: Chain, track: Track, laws: tuple, report: Report, add: bool
 ) -> Any:
@@ -35,12 +42,14 @@ def backward(
         matrix = matrix_of(arithmetic, matrix, transition)
         smoothed, share = arithmetic.look_back(belief, prediction, matrix, later, weight)
         smoothed = jnp.where(last, arithmetic.to_probability(belief), smoothed)
-        if share.ndim > later.ndim and track.layout.lanes > 1:  # K^2 for each lane is too much to keep
+        if (
+            share.ndim > later.ndim and track.layout.lanes > 1
+        ):  # K^2 for each lane is too much to keep
             share = share.sum(axis=-1, keepdims=True)
         return smoothed, (smoothed, share)
 
     def chunk(later: Array, inputs: tuple[Steps, tuple]) -> tuple[Array, Any]:
-        steps, laws = inputs
+        steps, laws = inputs[0], _stored(arithmetic, inputs[1])
         scanned = (laws, steps.last, steps.counted((~steps.last).astype(dtype)), steps.transition)
         later, (smoothed, shares) = along_steps(
             step, matrix, later, scanned, track.layout, reverse=True
@@ -72,17 +81,18 @@ def smooth(
 ) -> tuple[Array, Any]:
     """The weighted log-likelihood and the stacked reports, by the fastest route that is right."""
 
-    def keep(steps: Steps, now: Filtered) -> tuple:
-        return (now.belief, now.prediction), steps.counted(now.increment).sum()
+    def keep(arithmetic: Log, steps: Steps, now: Filtered) -> tuple:
+        laws = _stored(arithmetic, (now.belief, now.prediction))
+        return laws, steps.counted(now.increment).sum()
 
     def finish(arithmetic: Log, kept: tuple) -> tuple[Array, Any]:
         laws, totals = kept
         return totals.sum(), backward(arithmetic, chain, track, laws, report, add)
 
     def exact() -> tuple[Array, Any]:
-        return finish(LOG, forward(LOG, chain, track, keep)[0])
+        return finish(LOG, forward(LOG, chain, track, partial(keep, LOG))[0])
 
     if plain:
         return exact()
-    kept, right = forward(SCALED, chain, track, keep)
+    kept, right = forward(SCALED, chain, track, partial(keep, SCALED))
     return fast_or_exact(right, lambda: finish(SCALED, kept), exact)

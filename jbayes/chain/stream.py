@@ -130,7 +130,9 @@ class Stream(Struct):
         chunks = ceiling(length, max(1, min(block // lanes, shapes.chunk if linked else 512)))
         chunk = ceiling(length, chunks)
         # Padding may follow a whole sequence, but cannot stand where one runs on.
-        return Layout(rows, lanes, chunks * chunk if linked else length, chunk, linked, plain, shapes)
+        return Layout(
+            rows, lanes, chunks * chunk if linked else length, chunk, linked, plain, shapes
+        )
 
     def in_lanes(self, states: int, *, plain: bool = False) -> "Track":
         """Cut the stream for the device, or leave it in one lane if `plain`."""

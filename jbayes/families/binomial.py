@@ -6,14 +6,14 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.categorical import maximize_odds
 from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import as_float, gram
+from jbayes.numerics.arrays import as_float, gram, once
 from jbayes.numerics.blocks import require_each
 from jbayes.numerics.constraints import PROBABILITY
 from jbayes.numerics.logspace import log
@@ -73,7 +73,7 @@ class Binomial(BlockFamily):
                 return -(deviance(yes, n * p) + deviance(no, n * (1 - p))).sum(axis=0)
 
             constant = stirling_error(yes + no) - stirling_error(yes) - stirling_error(no)
-            shared = lax.optimization_barrier(constant.sum(axis=0))
+            shared = once(constant.sum(axis=0))
             return cells.each_component(one, (probs,), yes.size, workload) + shared
 
         def expanded(yes: Array, no: Array) -> Array:

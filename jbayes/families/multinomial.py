@@ -6,13 +6,13 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import as_float, gram, matmul
+from jbayes.numerics.arrays import as_float, gram, matmul, once
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.logspace import divide, log
 from jbayes.numerics.parameters import parameter
@@ -62,7 +62,7 @@ class Multinomial(BlockFamily):
                 return -cells.sum_seen(deviance(x, probs[:, None] * divide(total, share)), seen)
 
             total = x.sum(axis=0)
-            shared = lax.optimization_barrier(stirling_error(total) - stirling_error(x).sum(axis=0))
+            shared = once(stirling_error(total) - stirling_error(x).sum(axis=0))
             return cells.each_component(one, (self.probs, share), x.size, workload) + shared
 
         def expanded(x: Array, seen: Array, share: Array) -> Array:

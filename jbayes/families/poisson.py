@@ -3,14 +3,14 @@
 from typing import Any, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics import draws
-from jbayes.numerics.arrays import matmul
+from jbayes.numerics.arrays import matmul, once
 from jbayes.numerics.constraints import NONNEGATIVE
 from jbayes.numerics.logspace import divide, log
 from jbayes.numerics.parameters import parameter
@@ -42,7 +42,7 @@ class Poisson(BlockFamily):
             def one(rate: Array) -> Array:
                 return -cells.sum_seen(deviance(x, rate[:, None]), seen)
 
-            shared = lax.optimization_barrier(stirling_error(x).sum(axis=0))
+            shared = once(stirling_error(x).sum(axis=0))
             return cells.each_component(one, (rate,), x.size, workload) - shared
 
         def expanded(x: Array, seen: Array) -> Array:

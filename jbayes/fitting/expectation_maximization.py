@@ -261,7 +261,9 @@ def _fit(
 
         def in_turn(rival: Array, own: tuple) -> tuple[Array, Fit]:
             found = restart(own, rival)
-            return jnp.maximum(rival, jnp.where(found.status == Status.MAX_ITER, -jnp.inf, merit(found))), found
+            return jnp.maximum(
+                rival, jnp.where(found.status == Status.MAX_ITER, -jnp.inf, merit(found))
+            ), found
 
         lots = jnp.arange(distinct), starts.luck(key, distinct)
         if sizes.wide:

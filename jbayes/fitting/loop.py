@@ -204,7 +204,9 @@ def run_em(
 
     def goes_on(state: _State) -> Array:
         beaten = problem.rival is not None and (tol > 0) & _cannot_win(state.run, problem.rival)
-        return ~(state.run.converged | state.run.failed | beaten) & (state.run.iterations < max_iter)
+        return ~(state.run.converged | state.run.failed | beaten) & (
+            state.run.iterations < max_iter
+        )
 
     def step(state: _State) -> _State:
         point, found, rules, rough = update(problem, state.candidate, state.run.rules, state.rough)

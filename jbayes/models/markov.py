@@ -19,6 +19,7 @@ from jbayes.families.protocol import Workload
 from jbayes.families.rules import Rules
 from jbayes.models.ascent import ascend
 from jbayes.models.base import FamilyEmissions, Model, Rows, Statistics
+from jbayes.numerics.arrays import laid_out
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.logspace import log, weighted
@@ -117,7 +118,9 @@ class HMM(Model):
         gather = about.kernel(workload).gather
 
         def report(steps: Steps, smoothed: Array, moves: Array) -> tuple:
-            shares, x, first = as_block((steps.counted(smoothed), steps.rows.x, steps.first))
+            shares, x, first = as_block(
+                (laid_out(steps.counted(smoothed)), steps.rows.x, steps.first)
+            )
             return jnp.where(first, shares, 0).sum(axis=1), moves, gather(x, shares)
 
         total, (starts, moves, statistics) = smooth(self.chain(workload), track, report, add=True)

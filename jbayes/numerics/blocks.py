@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import ceiling, everywhere, is_traced, num_rows
+from jbayes.numerics.arrays import ceiling, everywhere, is_traced, laid_out, num_rows
 from jbayes.numerics.sharding import add, on_each_device
 from jbayes.numerics.verbs import require
 
@@ -28,9 +28,8 @@ def rows_first(tree: Any) -> Any:
 
 def _block(rows: Any, start: Any, size: int) -> Any:
     def take(leaf: Array) -> Array:
-        block = rows_last(lax.dynamic_slice_in_dim(leaf, start, size, allow_negative_indices=False))
-        # Flat, and behind a barrier, it is transposed once, and not again by each of its readers.
-        return lax.optimization_barrier(block.ravel()).reshape(block.shape)
+        block = lax.dynamic_slice_in_dim(leaf, start, size, allow_negative_indices=False)
+        return laid_out(rows_last(block))
 
     return jax.tree.map(take, rows)
 

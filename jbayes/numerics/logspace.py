@@ -7,6 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.numerics.arrays import once
+
+_WRITTEN_OUT = 16
+
 
 def log(p: Array) -> Array:
     """The logarithm, with -inf and a derivative of 0 at 0."""
@@ -34,14 +38,22 @@ def largest(terms: Any) -> Array:
 
     Comparisons that are written out fuse, and are six times as fast on a CPU as `max`.
     """
-    if not isinstance(terms, list) and len(terms) > 16:
+    if not isinstance(terms, list) and len(terms) > _WRITTEN_OUT:
         return terms.max(axis=0)
     return functools.reduce(lambda a, b: jnp.where(a > b, a, b), list(terms))
 
 
+def smallest(terms: Array) -> Array:
+    return terms.min(axis=0) if len(terms) > _WRITTEN_OUT else -largest(-terms)
+
+
 def normalize(logits: Array) -> tuple[Array, Array]:
     """Probabilities along the first axis and the log of their total; zeros and -inf if it is 0."""
-    peak = jax.lax.stop_gradient(logits).max(axis=0)
+    peak = (
+        once(largest(jax.lax.stop_gradient(logits)))
+        if logits.ndim == 2
+        else jax.lax.stop_gradient(logits).max(axis=0)
+    )
     shares = jnp.exp(logits - finite(peak))
     total = jnp.maximum(shares.sum(axis=0), 0.5)  # at least 1 unless everything is impossible
     return shares * (1 / total), jnp.log(total) + peak

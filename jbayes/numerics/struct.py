@@ -1,7 +1,8 @@
 """Frozen dataclasses that are pytrees."""
 
 import dataclasses
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
@@ -10,6 +11,12 @@ import jax
 def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     """Declare a hashable field that belongs to the pytree's structure and is never traced."""
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
+
+
+def _getter(names: tuple[str, ...]) -> Callable[[Any], tuple]:
+    """Reads fields as a tuple. Every call of a compiled function pays for this."""
+    get = operator.attrgetter(*names) if names else lambda _: ()
+    return (lambda node: (get(node),)) if len(names) == 1 else get
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, static))
@@ -29,18 +36,21 @@ class Struct:
         fields = dataclasses.fields(cls)
         leaves = cls.leaf_names = tuple(f.name for f in fields if not f.metadata.get("static"))
         statics = cls.static_names = tuple(f.name for f in fields if f.metadata.get("static"))
-        keys = [jax.tree_util.GetAttrKey(name) for name in leaves]
+        names, keys = statics + leaves, [jax.tree_util.GetAttrKey(name) for name in leaves]
 
-        def flatten(node: Struct) -> tuple[list, tuple]:
-            values = node.__dict__
-            return [values[name] for name in leaves], tuple(values[name] for name in statics)
+        children_of, structure_of = _getter(leaves), _getter(statics)
+
+        def flatten(node: Struct) -> tuple[tuple, tuple]:
+            return children_of(node), structure_of(node)
 
         def flatten_with_keys(node: Struct) -> tuple[list, tuple]:
             children, structure = flatten(node)
             return list(zip(keys, children, strict=True)), structure
 
         def unflatten(structure: tuple, children: Iterable) -> Struct:
-            return cls.from_fields(zip(statics + leaves, (*structure, *children), strict=True))
+            node = object.__new__(cls)
+            node.__dict__.update(zip(names, (*structure, *children), strict=True))
+            return node
 
         jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
