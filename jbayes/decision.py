@@ -133,7 +133,9 @@ def _bayes_error(mixture: Mixture, loss: Any, outcomes: tuple) -> Array:
         number = start + jnp.arange(size)
         cells = jnp.split((number // places % np.array(radices)[:, None]).astype(dtype), cuts)
         x = rows_first(
-            structure.unflatten(c.reshape(*s, size) for c, s in zip(cells, row_shapes, strict=True))
+            jax.tree.unflatten(
+                structure, [c.reshape(*s, size) for c, s in zip(cells, row_shapes, strict=True)]
+            )
         )
         joint = mixture.weights[None] * jnp.exp(mixture.family.log_prob(x))
         counted = (number < total) & mixture.family.is_outcome(x)

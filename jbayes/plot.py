@@ -131,7 +131,7 @@ def states(path: ArrayLike, x: ArrayLike = None, *, time: ArrayLike = None, ax: 
 
 
 def simplex(prior: Dirichlet, *, ax: Any = None) -> Any:
-    """The density of a Dirichlet law on three outcomes, over the triangle of their probabilities."""
+    """The density of a Dirichlet law on three outcomes, over their triangle of probabilities."""
     if not isinstance(prior, Dirichlet) or prior.concentration.shape != (3,):
         raise ValueError("simplex needs a jb.priors.Dirichlet with three concentrations")
     steps = np.array([(i, j, 80 - i - j) for i in range(81) for j in range(81 - i)]) + 0.25

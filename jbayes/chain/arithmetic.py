@@ -9,8 +9,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import gram, matmul, once
-from jbayes.numerics.logspace import add_up, finite, largest, log, logsumexp, normalize, smallest
+from jbayes.numerics.arrays import gram, matmul
+from jbayes.numerics.fusion import add_up, largest, max_plus, once, smallest
+from jbayes.numerics.logspace import finite, log, logsumexp, normalize
 
 #: Up to this many states, a product written out as a sum fuses with its neighbours.
 _FEW = 12
@@ -19,7 +20,7 @@ _FEW = 12
 def _apply(matrix: Array, vectors: Array) -> Array:
     """sum_i matrix[i, j] vectors[i]."""
     if len(matrix) <= _FEW or matrix.shape[-1] > 1:
-        return sum(row * vector for row, vector in zip(matrix, vectors, strict=True))
+        return functools.reduce(jnp.add, map(jnp.multiply, matrix, vectors))
     return matmul(matrix[..., 0].T, vectors)
 
 
@@ -65,7 +66,7 @@ class Log:
         return ~apart.any(axis=0)
 
     def blank(self, states: int, lanes: int, dtype: Any) -> Array:
-        """Messages that know nothing: a prediction, and below it the `doubt`, if there can be any."""
+        """Messages that know nothing: predictions, with a row of `doubt` if there can be any."""
         return jnp.zeros((states, lanes), dtype)
 
     def doubt(self, before: Array, prediction: Array, normalizer: Array) -> Array:
@@ -99,7 +100,7 @@ class MaxPlus(Log):
         return once(prediction + (evidence - finite(peak))), peak
 
     def predict(self, belief: Array, matrix: Array) -> Array:
-        return largest([row + score for row, score in zip(matrix, belief, strict=True)])
+        return max_plus(belief, matrix)
 
 
 class Scaled(Log):
@@ -121,9 +122,8 @@ class Scaled(Log):
 
     def update(self, prediction: Array, evidence: Array) -> tuple[Array, Array]:
         joint = prediction * evidence
-        total = functools.reduce(jnp.add, list(joint)) if len(joint) <= _FEW else joint.sum(axis=0)
-        total, share = once((total, 1 / total))
-        return once(joint * share), total
+        total = once(add_up(joint, _FEW))
+        return once(joint * once(1 / total)), total
 
     def predict(self, belief: Array, matrix: Array) -> Array:
         return _apply(matrix, belief)

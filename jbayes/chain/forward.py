@@ -9,8 +9,8 @@ from jax import Array, lax
 from jbayes.chain.arithmetic import MAX_PLUS, SCALED, Log
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
-from jbayes.numerics.arrays import once
-from jbayes.numerics.logspace import finite, largest, log
+from jbayes.numerics.fusion import largest, once
+from jbayes.numerics.logspace import finite, log
 
 
 class Filtered(NamedTuple):
@@ -70,11 +70,9 @@ def forward(
         message, now, _ = run(message, steps)
         return message, now.increment.sum(axis=0)
 
-    def combine(message: Array, responses: Array, scales: Array, lane: Array) -> Array:
-        scales = scales.sum(axis=1)
-        weights, _ = arithmetic.update(message, scales)
-        restarts = track.restarts(lane)
-        return jnp.where(restarts, responses[0], arithmetic.total(weights[:, None] + responses))
+    def combine(message: Array, responses: Array, scales: Array) -> tuple[Array, Array]:
+        weights, scale = arithmetic.update(message, scales)
+        return arithmetic.predict(weights, responses), scale
 
     recursion = Recursion(chunk, arithmetic.agree, False, is_sound=lambda out: out[1].all())
     if arithmetic is not SCALED:
@@ -82,11 +80,6 @@ def forward(
         recursion = recursion._replace(respond=respond, basis=basis, combine=combine)
     blank = arithmetic.blank(states, track.layout.lanes, dtype)
     (reports, _), right = relay(
-        recursion,
-        track.steps,
-        track.layout,
-        blank,
-        track.entry.first,
-        may_give_up=arithmetic is SCALED,
+        recursion, track.steps, track, blank, may_give_up=arithmetic is SCALED
     )
     return reports, right

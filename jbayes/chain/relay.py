@@ -13,9 +13,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.chain.stream import Layout
+from jbayes.chain.stream import Steps, Track
+from jbayes.numerics.arrays import select
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.blocks import scan_sum
+from jbayes.numerics.logspace import finite
 
 #: Sweeps before the messages are worked out, and before a route that cannot do so gives up.
 _PATIENCE, _MOST_SWEEPS = 3, 16
@@ -33,8 +35,8 @@ class Recursion(NamedTuple):
     respond: Callable[[Array, Any], tuple[Array, Any]] | None = None
     #: One message for each pure state, `(K, ..., 1)`; None if messages cannot be worked out.
     basis: Array | None = None
-    #: One lane's message, its responses to the basis and their scales -> its outgoing message.
-    combine: Callable[..., Array] | None = None
+    #: Messages, the lanes' responses to the basis, their scales -> outgoing messages, their scale.
+    combine: Callable[[Array, Array, Any], tuple[Array, Any]] | None = None
     #: Stacked outputs -> whether sweeping on is of any use.
     is_sound: Callable[[Any], Array] = lambda outputs: jnp.asarray(True)
 
@@ -42,9 +44,8 @@ class Recursion(NamedTuple):
 def relay(
     recursion: Recursion,
     inputs: Any,
-    layout: Layout,
+    track: Track,
     blank: Array,
-    cut: Array,
     *,
     add: bool = False,
     may_give_up: bool = False,
@@ -54,9 +55,10 @@ def relay(
     Args:
         blank: Messages that know nothing.
         add: Whether to add the outputs up instead.
-        cut: For each lane, whether it ignores its message.
     """
     reverse, scan = recursion.reverse, scan_sum if add else lax.scan
+    layout, flags = track.layout, track.steps.flags
+    cut = Steps(None, flags[-1, -1]).last if reverse else Steps(None, flags[0, 0]).first
     recursion = recursion._replace(chunk=jax.jit(recursion.chunk))  # so that it is traced once
 
     def sweep(messages: Array, inputs: Any = inputs) -> tuple[Array, Any]:
@@ -78,9 +80,7 @@ def relay(
         sweeps, guess, *_ = state
         solved = (recursion.basis is not None) & (sweeps == _PATIENCE)
         if recursion.basis is not None:
-            guess = lax.cond(
-                solved, lambda: _solve(recursion, inputs, layout, blank), lambda: guess
-            )
+            guess = lax.cond(solved, lambda: _solve(recursion, inputs, track, blank), lambda: guess)
         outgoing, outputs = sweep(guess)
         truth = hand_on(outgoing)
         right = recursion.agree(guess, truth) | cut
@@ -99,18 +99,16 @@ def relay(
     return outputs, settled & recursion.is_sound(outputs)
 
 
-def _solve(recursion: Recursion, inputs: Any, layout: Layout, blank: Array) -> Array:
+def _solve(recursion: Recursion, inputs: Any, track: Track, blank: Array) -> Array:
     """Every lane's true incoming message."""
-    assert recursion.basis is not None and recursion.combine is not None
-    reverse, combine = recursion.reverse, recursion.combine
+    assert recursion.basis is not None
+    layout, reverse = track.layout, recursion.reverse
     respond = recursion.respond or (lambda *args: (recursion.chunk(*args)[0], None))
 
-    def through(message: Array) -> tuple[Array, Any]:
-        return lax.scan(respond, jnp.broadcast_to(message, blank.shape), inputs, reverse=reverse)
-
-    def by_responses(message: Array, lane: Array) -> tuple[Array, Array]:
-        own = jax.tree.map(lambda leaf: leaf[..., lane], responses)
-        return combine(message, *own, lane), message
+    def through(message: Array) -> _Stretch:
+        messages = jnp.broadcast_to(message, blank.shape)
+        messages, scales = lax.scan(respond, messages, inputs, reverse=reverse)
+        return _Stretch(messages, None if scales is None else scales.sum(axis=0), None)
 
     def by_running(message: Array, lane: Array) -> tuple[Array, Array]:
         def as_one_chunk(leaf: Array) -> Array:
@@ -119,8 +117,40 @@ def _solve(recursion: Recursion, inputs: Any, layout: Layout, blank: Array) -> A
 
         return respond(message[..., None], jax.tree.map(as_one_chunk, inputs))[0][..., 0], message
 
-    step = by_running
-    if layout.shapes.affords_responses(len(recursion.basis), layout.lanes):
-        responses, step = jax.vmap(through)(recursion.basis), by_responses
-    messages = lax.scan(step, blank[..., 0], jnp.arange(layout.lanes), reverse=reverse)[1]
-    return jnp.moveaxis(messages, 0, -1)
+    if not layout.shapes.affords_responses(len(recursion.basis), layout.lanes):
+        lanes = jnp.arange(layout.lanes)
+        return jnp.moveaxis(lax.scan(by_running, blank[..., 0], lanes, reverse=reverse)[1], 0, -1)
+    each = jax.vmap(through)(recursion.basis)._replace(restarts=track.steps.last.any(axis=(0, 1)))
+    return _by_doubling(recursion, each, blank)
+
+
+class _Stretch(NamedTuple):
+    """For each lane, how a run of lanes that ends with it responds to each pure state."""
+
+    responses: Array
+    scales: Any
+    #: Whether a sequence ends within it, so that nothing passes through.
+    restarts: Any
+
+
+def _by_doubling(recursion: Recursion, lanes: _Stretch, blank: Array) -> Array:
+    """Join each stretch to the one before it until all reach back to the start."""
+    count, direction = blank.shape[-1], -1 if recursion.reverse else 1
+    place = jnp.arange(count)[::direction]
+
+    def cross(message: Array, stretch: _Stretch) -> tuple[Array, Any]:
+        assert recursion.combine is not None
+        outgoing, scale = recursion.combine(message, stretch.responses, stretch.scales)
+        return jnp.where(stretch.restarts, stretch.responses[0], outgoing), scale
+
+    def double(level: Array, later: _Stretch) -> _Stretch:
+        earlier = jax.tree.map(lambda leaf: jnp.roll(leaf, direction << level, axis=-1), later)
+        responses, scales = jax.vmap(cross, (0, None))(earlier.responses, later)
+        if scales is not None:  # Only their differences matter, which keep their digits near 0.
+            scales = earlier.scales + scales
+            scales -= finite(scales.max(axis=0))
+        joined = _Stretch(responses, scales, earlier.restarts | later.restarts)
+        return select(place >= 1 << level, joined, later)
+
+    outgoing, _ = cross(blank, lax.fori_loop(0, (count - 1).bit_length(), double, lanes))
+    return jnp.where(place > 0, jnp.roll(outgoing, direction, axis=-1), blank)

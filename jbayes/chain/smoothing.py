@@ -17,7 +17,6 @@ from jbayes.chain.arithmetic import LOG, SCALED, Log, tolerance
 from jbayes.chain.forward import Filtered, forward, matrix_of, shared_matrix
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
-from jbayes.numerics.arrays import matmul
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.logspace import divide
 
@@ -63,9 +62,8 @@ def backward(
     def agree(guess: Array, truth: Array) -> Array:
         return ~(jnp.abs(guess - truth) > tolerance(truth) / 2).any(axis=0)
 
-    def combine(message: Array, responses: Array, _: None, lane: Array) -> Array:
-        restarts = track.restarts(lane)
-        return jnp.where(restarts, responses[0], matmul(message, responses))
+    def combine(message: Array, responses: Array, _: None) -> tuple[Array, None]:
+        return (message[:, None] * responses).sum(axis=0), None
 
     recursion = Recursion(chunk, agree, reverse=True)
     if arithmetic is not SCALED:  # which gets here only with a chain that forgets
@@ -73,7 +71,7 @@ def backward(
             basis=jnp.eye(states, dtype=dtype)[..., None], combine=combine
         )
     blank = jnp.full((states, track.layout.lanes), 1 / states, dtype)
-    return relay(recursion, (track.steps, laws), track.layout, blank, track.exit.last, add=add)[0]
+    return relay(recursion, (track.steps, laws), track, blank, add=add)[0]
 
 
 def smooth(

@@ -160,19 +160,6 @@ class Track(Struct):
     steps: Steps
     layout: Layout = static()
 
-    @property
-    def entry(self) -> Steps:
-        """Each lane's first step."""
-        return Steps(None, self.steps.flags[0, 0])
-
-    @property
-    def exit(self) -> Steps:
-        return Steps(None, self.steps.flags[-1, -1])
-
-    def restarts(self, lane: Array) -> Array:
-        """Whether a sequence ends in this lane, so that nothing passes through it."""
-        return Steps(None, self.steps.flags[..., lane]).last.any()
-
 
 def as_block(chunk: Any) -> Any:
     """`(..., chunk, lanes)` -> `(..., n)`."""

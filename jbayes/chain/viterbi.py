@@ -15,7 +15,7 @@ from jbayes.chain.stream import Chain, Steps, Stream, Track, along_steps
 
 
 def best_paths(chain: Chain, stream: Stream, *, add: bool = False) -> tuple[Array, Array]:
-    """The most probable state of each step, and increments that `add` up to the paths' log-joint."""
+    """Each step's most probable state, and increments that `add` up to the paths' log-joint."""
 
     def keep(steps: Steps, now: Filtered) -> tuple[Array, Array]:
         increments = steps.counted(now.increment)
@@ -68,9 +68,8 @@ def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
         later, states = along_steps(step, matrix, later, scanned, track.layout, reverse=True)
         return later, jnp.where(steps.live, states, -1)
 
-    def combine(message: Array, responses: Array, _: None, lane: Array) -> Array:
-        restarts = track.restarts(lane)
-        return jnp.where((message < 0) & ~restarts, -1, responses[message])
+    def combine(message: Array, responses: Array, _: None) -> tuple[Array, None]:
+        return jnp.where(message == index, responses, -1).max(axis=0), None
 
     recursion = Recursion(chunk, jnp.equal, reverse=True, basis=jnp.asarray(index), combine=combine)
     # A lane's last step seldom goes against its own score, so that is the first guess.
@@ -79,5 +78,5 @@ def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
         .argmax(axis=0)
         .astype(jnp.int32)
     )
-    states, _ = relay(recursion, (track.steps, scores), track.layout, blank, track.exit.last)
+    states, _ = relay(recursion, (track.steps, scores), track, blank)
     return track.layout.join(states)

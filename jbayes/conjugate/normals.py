@@ -25,7 +25,7 @@ _CLUSTER_SHARE = 1 / 16
 class Summary(NamedTuple):
     """The number of rows, their mean (0 if there are none) and their sum of squares about it."""
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     mean: Array
     scatter: Array
 

@@ -193,7 +193,7 @@ class Dataset(Struct):
                 weight = weight / weight.sum() + known / jnp.maximum(
                     known.sum(), jnp.finfo(dtype).tiny
                 )
-            rows = rows_by_mass(weight, places.astype(dtype))
+            rows = rows_by_mass(weight, jnp.asarray(places, dtype))
         x, labels = jax.tree.map(lambda leaf: leaf[rows], (x, labels))
         return Excerpt(x, jnp.ones(size, dtype), labels, self._progress(rows, dtype))
 

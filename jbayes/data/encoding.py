@@ -85,8 +85,8 @@ def _levels(name: str, column: Any) -> tuple | None:
         numbers = len(levels) - len(text)
         if numbers > max(20, 4 * len(text)):
             raise ValueError(
-                f"column {name!r} holds {numbers} different numbers and the text {text[0]!r}: if that "
-                "marks a missing cell, read it as one; if all are levels, make the column categorical"
+                f"column {name!r} holds {numbers} numbers and the text {text[0]!r}: if that marks "
+                "a missing cell, read it as one; if all are levels, make the column categorical"
             )
     return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
 
@@ -100,6 +100,6 @@ def _codes(name: str, cells: list, levels: tuple) -> np.ndarray:
     for row, cell in enumerate(cells):
         if cell not in codes:
             raise ValueError(
-                f"column {name!r} has the unseen level {cell!r} in row {row}: its levels are {levels}"
+                f"column {name!r} has the unseen level {cell!r} in row {row}, not in {levels}"
             )
     return np.array([codes[cell] for cell in cells], float)

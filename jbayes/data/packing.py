@@ -62,7 +62,7 @@ class Sequences(Struct):
             np.s_[i, :length] if self.padded else np.s_[start : start + length]
             for i, (start, length) in enumerate(zip(starts, lengths, strict=True))
         ]
-        return [structure.unflatten(leaf[place] for leaf in leaves) for place in places]
+        return [jax.tree.unflatten(structure, [leaf[place] for leaf in leaves]) for place in places]
 
     def rows(self) -> Any:
         """`x`, with a table's columns in their given order."""
@@ -146,5 +146,5 @@ def _concatenate(parts: Sequence) -> tuple[Any, list[int]]:
 
 def _on_host(part: Any) -> np.ndarray:
     if isinstance(part, np.ma.MaskedArray):
-        return part.astype(float).filled(np.nan)
+        return np.ma.filled(part.astype(float), np.nan)
     return np.asarray(part).astype(str) if is_categorical(part) else np.asarray(part)

@@ -193,7 +193,9 @@ def _sample(key: Array, model: DPMixture, x: Array, plan: _Plan) -> Posterior:
     labels, traces, status, clusters = poison((labels, traces, status, clusters), sound)
     prior = pair.default_prior(pair.family, x) if model.prior is None else model.prior
     model = model.replace(prior=prior)
-    return Posterior(model, labels, *traces, status, saturated, clusters, pair, n, thin)
+    return Posterior(
+        model, labels, traces[0], traces[1], traces[2], status, saturated, clusters, pair, n, thin
+    )
 
 
 def _is_full(num_clusters: Array, plan: _Plan, n: int) -> Array:

@@ -13,9 +13,10 @@ from jbayes.families import cells
 from jbayes.families.categorical import maximize_odds
 from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import as_float, gram, once
+from jbayes.numerics.arrays import ArrayLike, as_float, gram
 from jbayes.numerics.blocks import require_each
 from jbayes.numerics.constraints import PROBABILITY
+from jbayes.numerics.fusion import once
 from jbayes.numerics.logspace import log
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.special import deviance, stirling_error
@@ -33,8 +34,8 @@ class Binomial(BlockFamily):
     [[0.2013 0.215 ]]
     """
 
-    probs: Array = parameter(PROBABILITY)
-    trials: Array = dataclasses.field(kw_only=True)
+    probs: ArrayLike = parameter(PROBABILITY)
+    trials: ArrayLike = dataclasses.field(kw_only=True)
 
     discrete = True
     conjugate = priors.Beta

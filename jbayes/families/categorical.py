@@ -11,7 +11,7 @@ from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import einsum, gram, is_traced, matmul
+from jbayes.numerics.arrays import ArrayLike, einsum, gram, is_traced, matmul
 from jbayes.numerics.blocks import require_each
 from jbayes.numerics.constraints import PROBABILITY, SIMPLEX
 from jbayes.numerics.logspace import log
@@ -32,7 +32,7 @@ class Bernoulli(BlockFamily):
     [[0.2 0.7]]
     """
 
-    probs: Array = parameter(PROBABILITY)
+    probs: ArrayLike = parameter(PROBABILITY)
 
     discrete = True
     conjugate = priors.Beta
@@ -100,7 +100,7 @@ class Categorical(BlockFamily):
     [[0.1 0.6]]
     """
 
-    probs: Array = parameter(SIMPLEX)
+    probs: ArrayLike = parameter(SIMPLEX)
     num_symbols: int | tuple[int, ...] | None = static(default=None, kw_only=True)
 
     discrete = True
@@ -222,7 +222,7 @@ class Categorical(BlockFamily):
     def survival(self, x: Array) -> Array:
         return self._mass(np.arange(self.probs.shape[-1]) > jnp.asarray(x)[..., None])
 
-    def _mass(self, chosen: Array) -> Array:
+    def _mass(self, chosen: ArrayLike) -> Array:
         return einsum("n...v,k...v->nk...", chosen.astype(self.probs.dtype), self.probs)
 
     def expectation(self) -> Array:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jbayes.families.protocol import Workload
 from jbayes.numerics.arrays import gram, matmul
 from jbayes.numerics.batching import fast_or_exact
-from jbayes.numerics.logspace import add_up
+from jbayes.numerics.fusion import add_up
 
 #: Stands in for log 0 in a matrix product, where -inf times 0 would be NaN.
 _IMPOSSIBLE = -1e30

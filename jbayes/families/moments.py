@@ -14,7 +14,7 @@ _FLOOR_SHARE = 1e-3
 class Moments(NamedTuple):
     """Weighted sums of 1, of x - mean and of its square, about each component's present mean."""
 
-    count: Array
+    mass: Array
     first: Array
     second: Array
 

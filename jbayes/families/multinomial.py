@@ -12,8 +12,9 @@ from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import as_float, gram, matmul, once
+from jbayes.numerics.arrays import ArrayLike, as_float, gram, matmul
 from jbayes.numerics.constraints import SIMPLEX
+from jbayes.numerics.fusion import once
 from jbayes.numerics.logspace import divide, log
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.special import deviance, stirling_error
@@ -30,8 +31,8 @@ class Multinomial(BlockFamily):
     [[0.5  0.18]]
     """
 
-    probs: Array = parameter(SIMPLEX)
-    trials: Array = dataclasses.field(default=1, kw_only=True)  # type: ignore[arg-type]
+    probs: ArrayLike = parameter(SIMPLEX)
+    trials: ArrayLike = dataclasses.field(default=1, kw_only=True)
 
     discrete = True
     conjugate = priors.Dirichlet

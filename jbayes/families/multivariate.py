@@ -13,7 +13,7 @@ from jbayes.families.normal import Normal
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics import covariances
-from jbayes.numerics.arrays import einsum, matmul
+from jbayes.numerics.arrays import ArrayLike, einsum, matmul
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.constraints import COVARIANCE, POSITIVE, REAL
 from jbayes.numerics.logspace import divide
@@ -29,8 +29,8 @@ class MultivariateNormal(BlockFamily):
      [-1.419]]
     """
 
-    mean: Array = parameter(REAL)
-    covariance: Array = parameter(COVARIANCE)
+    mean: ArrayLike = parameter(REAL)
+    covariance: ArrayLike = parameter(COVARIANCE)
 
     conjugate = priors.NormalInverseWishart
 
@@ -169,7 +169,7 @@ class TiedNormal(MultivariateNormal):
     [[-0.919 -2.919]]
     """
 
-    covariance: Array = parameter(COVARIANCE, shared=True)
+    covariance: ArrayLike = parameter(COVARIANCE, shared=True)
 
 
 def _outer(left: Array, right: Array) -> Array:

@@ -11,7 +11,7 @@ from jbayes.families import cells, moments
 from jbayes.families.moments import Moments
 from jbayes.families.protocol import BlockFamily, Kernel, Routes, Workload
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import gram, matmul
+from jbayes.numerics.arrays import ArrayLike, gram, matmul
 from jbayes.numerics.constraints import POSITIVE, REAL
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.parameters import parameter
@@ -25,8 +25,8 @@ class Normal(BlockFamily):
     [[-1.419 -2.112]]
     """
 
-    mean: Array = parameter(REAL)
-    variance: Array = parameter(POSITIVE)
+    mean: ArrayLike = parameter(REAL)
+    variance: ArrayLike = parameter(POSITIVE)
 
     conjugate = priors.NormalInverseGamma
 

@@ -10,8 +10,9 @@ from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics import draws
-from jbayes.numerics.arrays import matmul, once
+from jbayes.numerics.arrays import ArrayLike, matmul
 from jbayes.numerics.constraints import NONNEGATIVE
+from jbayes.numerics.fusion import once
 from jbayes.numerics.logspace import divide, log
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.special import deviance, stirling_error
@@ -25,7 +26,7 @@ class Poisson(BlockFamily):
     [[-1.693 -1.496]]
     """
 
-    rate: Array = parameter(NONNEGATIVE)
+    rate: ArrayLike = parameter(NONNEGATIVE)
 
     discrete = True
     conjugate = priors.Gamma

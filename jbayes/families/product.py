@@ -73,7 +73,7 @@ class Product(BlockFamily):
     def kernel(self, workload: Workload) -> Kernel:
         kernels = self._each(lambda _, part: part.kernel(workload)).items()
         return Kernel(
-            lambda block: sum(kernel.score(block[name]) for name, kernel in kernels),
+            lambda block: functools.reduce(jnp.add, (k.score(block[name]) for name, k in kernels)),
             lambda block, w: {name: kernel.gather(block[name], w) for name, kernel in kernels},
         )
 

@@ -15,7 +15,7 @@ from jbayes.families.moments import Moments
 from jbayes.families.protocol import Kernel, Routes, Workload
 from jbayes.numerics.arrays import einsum, gram, matmul
 from jbayes.numerics.covariances import diagonal
-from jbayes.numerics.logspace import add_up
+from jbayes.numerics.fusion import add_up
 from jbayes.numerics.special import LOG_2PI
 
 #: Up to this many columns, products written out as sums fuse into one pass.

@@ -40,7 +40,7 @@ class Chart:
         return self.model.with_values(values)
 
     def as_vector(self) -> tuple[Array, Callable[[Array], dict[str, Array]]]:
-        """The origin as a vector, and the way back. It has no idle entries unless masks are traced."""
+        """The origin as a vector, and the way back. Only traced masks leave idle entries."""
         origin, unravel = ravel_pytree(self.origin)
         if is_traced(self.held):
             return origin, unravel

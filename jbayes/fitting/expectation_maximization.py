@@ -34,7 +34,7 @@ class Schedule(NamedTuple):
     accelerate: bool
     progress: bool = False
 
-    def checked(self, tol: Array) -> "Schedule":
+    def checked(self, tol: ArrayLike) -> "Schedule":
         if not isinstance(self.max_iter, int | np.integer) or self.max_iter < 0:
             raise ValueError(f"max_iter is {self.max_iter!r}: it must be a Python integer from 0")
         require(jnp.asarray(tol) >= 0, "tol", "it must be at least 0", tol)
@@ -97,7 +97,7 @@ def name_the_impossible(result: Any, log_likelihood: Array, model: Model, data: 
     impossible &= True if data.weight is None else np.asarray(data.weight) > 0
     unit = "sequence" if model.sequential else "row"
     raise ValueError(
-        f"{unit} {impossible.argmax()} of x is impossible under the starting parameters and labels, "
+        f"{unit} {impossible.argmax()} of x is impossible under the start and the labels, "
         "and a fit never opens a zero probability: remove it, or change the start"
     )
 
@@ -256,7 +256,7 @@ def _fit(
         one = functools.partial(fit_from, schedule=schedule, sizes=sizes, report=report)
 
         def restart(own: tuple, rival: Array | None = None) -> Fit:
-            start = starts.draw(*own, workload)
+            start = starts.draw(own[0], own[1], workload)
             return one(start, data, *inputs, given=starts.model, rough=False, rival=rival)
 
         def in_turn(rival: Array, own: tuple) -> tuple[Array, Fit]:

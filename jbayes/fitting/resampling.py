@@ -18,6 +18,7 @@ from jbayes.models.base import Model
 from jbayes.numerics.arrays import ArrayLike, is_traced, select
 from jbayes.numerics.batching import map_in_groups
 from jbayes.numerics.progress import progress_bar
+from jbayes.numerics.status import Status
 from jbayes.numerics.verbs import all_well, shapes, verb
 
 #: How far from a boundary a start is moved.
@@ -42,7 +43,7 @@ def bootstrap(
     Each data set keeps the lengths, the missing cells and the places of known labels in `x`. A
     row or sequence of weight 3 is drawn three times, so `sample_weight` cannot be traced. Starts
     reopen the probabilities that the fit drove to zero, but not those that its start had set to
-    zero. Look at each replicate's `status`.
+    zero. A replicate is also `DEGENERATE` if its data hold no row from some component.
 
     >>> x = jb.datasets.earthquakes()
     >>> fit = jb.em(jb.Mixture(jb.Poisson([10.0]), weights=[1.0]), x)
@@ -117,11 +118,12 @@ def _bootstrap(
         refit = fit_from(
             start, drawn, own, fit.options, tol, ok, schedule=schedule, sizes=sizes, report=report
         )
-        return (
-            refit
-            if data.labels is not None
-            else refit.replace(model=_aligned(refit.model, model, held))
-        )
+        visited = (states == jnp.arange(model.size)[:, None]) & data.flags()[2]
+        lost = ~visited.any(axis=1).all() & (refit.status != int(Status.FAILED))
+        refit = refit.replace(status=jnp.where(lost, int(Status.DEGENERATE), refit.status))
+        if data.labels is not None:
+            return refit
+        return refit.replace(model=_aligned(refit.model, model, held))
 
     def run(report: Callable) -> Fit:
         one = functools.partial(replicate, report, all_well())

@@ -26,7 +26,7 @@ class Selection(Struct):
 
     @property
     def best(self) -> Fit:
-        """The fit of lowest BIC, once collapsed components have lost the credit for their spikes."""
+        """The fit of lowest BIC, with no credit for the spikes of collapsed components."""
         scores = [fit.bic + 2 * (fit.objective - merit(fit)) for fit in self.fits]
         return self.fits[int(np.nan_to_num(scores, nan=np.inf).argmin())]
 
@@ -62,8 +62,8 @@ class Selection(Struct):
 def select(key: Array, model: Model, x: Any, sizes: Iterable[int], **options: Any) -> Selection:
     """Run `jb.fit` with these `options` for each number of components. It runs on the host.
 
-    >>> model = jb.Mixture(jb.Poisson())
-    >>> print(jb.select(jax.random.key(0), model, jb.datasets.earthquakes(), [1, 2]).best.model.size)
+    >>> model, counts = jb.Mixture(jb.Poisson()), jb.datasets.earthquakes()
+    >>> print(jb.select(jax.random.key(0), model, counts, [1, 2]).best.model.size)
     2
     """
     sizes = list(dict.fromkeys(map(operator.index, sizes)))

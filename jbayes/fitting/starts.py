@@ -1,7 +1,7 @@
 """Starting parameters, drawn from the data and free of their units.
 
 Restarts take turns at three kinds: a k-means partition; k-means++ seeds under a random weighting
-of the columns; and plain k-means++ seeds with random probabilities. No one kind finds every optimum.
+of the columns; and plain k-means++ seeds with random probabilities. No kind finds every optimum.
 """
 
 from typing import NamedTuple
@@ -77,15 +77,15 @@ class Starts(NamedTuple):
         """The uniforms of all restarts, from one call: each call takes 0.15 s to compile."""
         k, dtype = self.model.size, self.excerpt.weight.dtype
         columns = jax.eval_shape(Starts._columns, self).shape[0]
-        sizes = _Luck(
-            *(np.empty(shape, dtype) for shape in ((columns, 1), trials_shape(k), k * k + 1)),
-            blur=self.neutral.family.values(),
-        )
+        empty = [
+            jax.ShapeDtypeStruct(s, dtype) for s in ((columns, 1), trials_shape(k), (k * k + 1,))
+        ]
+        sizes = _Luck._make([*empty, self.neutral.family.values()])
         leaves, structure = jax.tree.flatten(sizes)
         ends = np.cumsum([leaf.size for leaf in leaves])
         parts = jnp.split(jax.random.uniform(key, (restarts, ends[-1]), dtype), ends[:-1], axis=1)
-        return structure.unflatten(
-            p.reshape(-1, *s.shape) for p, s in zip(parts, leaves, strict=True)
+        return jax.tree.unflatten(
+            structure, [p.reshape(-1, *s.shape) for p, s in zip(parts, leaves, strict=True)]
         )
 
     def draw(self, index: Array, luck: _Luck, workload: Workload) -> Model:

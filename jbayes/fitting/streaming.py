@@ -167,7 +167,8 @@ class _Source:
             )
         if rows != self.all_rows:
             raise ValueError(
-                f"batches was exhausted or changed: it gave {self.all_rows} rows, then {rows}: {_REMEDY}"
+                f"batches was exhausted or changed: it gave {self.all_rows} rows, then {rows}: "
+                + _REMEDY
             )
 
     def expect(self, model: Model, about: Family) -> Statistics:

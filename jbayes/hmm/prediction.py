@@ -34,7 +34,7 @@ def _mixed(probs: Array, tails: Array) -> Array:
 
 
 class Forecast(Struct):
-    """The law of the rows to come. For `Sequences`, every result has an axis for them before steps."""
+    """The law of the rows to come. For `Sequences`, their axis comes before the steps'."""
 
     #: `(steps, K)` values of P(state | rows so far).
     probs: Array
@@ -49,7 +49,7 @@ class Forecast(Struct):
         )
 
     def quantile(self, q: ArrayLike) -> Any:
-        """The least value that each cell stays at or below with probability `q`, whose axes come first."""
+        """The least value that a cell stays within with probability `q`, whose axes come first."""
         return _quantile(self, q)
 
     def sample(self, key: Array, n: int) -> Any:
@@ -133,7 +133,7 @@ def _forecast(model: HMM, data: Dataset, steps: int, many: bool) -> Forecast:
 
 
 def residuals(model: HMM, x: Any) -> Any:
-    """One-step pseudo-residuals, shaped like `x`: the normal quantile of P(cell <= x | earlier rows).
+    """Pseudo-residuals, shaped like `x`: the normal quantile of P(cell <= x | earlier rows).
 
     They are standard normal if the model is true. Discrete data take the mid-point of the jump,
     each column is taken by itself, and a missing cell gives NaN.

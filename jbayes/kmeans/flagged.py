@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.numerics.batching import anywhere
+from jbayes.numerics.fusion import once
 
 State = TypeVar("State")
 
@@ -48,8 +49,7 @@ class Flagged(NamedTuple):
             word, slot = words[:-1], done + jnp.arange(size, dtype=jnp.int32)
             bit = _bit_from_top(take(self.words, word), take(ends, word) - slot)
             rows = take(self.starts, word) + 4 * (bit & 7) + (bit >> 3)
-            # Without the barrier, the compiler works the rows out again for every gather.
-            rows = lax.optimization_barrier(jnp.where(slot < self.total, rows, NO_ROW))
+            rows = once(jnp.where(slot < self.total, rows, NO_ROW))
             return done + size, words[-1], function(state, rows)
 
         start = jnp.int32(0), jnp.int32(0), state

@@ -1,12 +1,13 @@
 """Passes over all the rows of `x`, `(N, D)`, a block at a time."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 
 from jbayes.kmeans.search import nearest_labels, worth_unrolling
 from jbayes.kmeans.steps import Sums, own_distances, sum_by_label
 from jbayes.numerics.blocks import map_blocks, sum_blocks
+from jbayes.numerics.fusion import once
 from jbayes.numerics.verbs import shapes
 
 
@@ -23,8 +24,8 @@ def block_size(centers: Array) -> int:
 
 def all_labels(centers: Array, x: Array, dtype: DTypeLike = jnp.int32) -> Array:
     if worth_unrolling(centers, len(x)):
-        # One kernel with no working memory. The barrier stops it being copied into its readers.
-        return lax.optimization_barrier(nearest_labels(centers, x.T).astype(dtype))
+        # One kernel with no working memory.
+        return once(nearest_labels(centers, x.T).astype(dtype))
     size = search_size(centers)
     return map_blocks(lambda columns: nearest_labels(centers, columns).astype(dtype), x, size)
 

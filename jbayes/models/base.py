@@ -103,7 +103,7 @@ class Model(Parameterized):
         raise NotImplementedError
 
     def own_start(self, uniforms: Array, shares: Array, variety: Array) -> dict[str, Array]:
-        """Starting probabilities, from K^2 + 1 uniforms and the components' `shares` of the rows."""
+        """Starting probabilities, from K^2 + 1 uniforms and the components' `shares` of rows."""
         raise NotImplementedError
 
     def arrange(self, data: Dataset, shapes: Shapes) -> Any:

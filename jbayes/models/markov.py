@@ -19,8 +19,9 @@ from jbayes.families.protocol import Workload
 from jbayes.families.rules import Rules
 from jbayes.models.ascent import ascend
 from jbayes.models.base import FamilyEmissions, Model, Rows, Statistics
-from jbayes.numerics.arrays import laid_out
+from jbayes.numerics.arrays import ArrayLike
 from jbayes.numerics.constraints import SIMPLEX
+from jbayes.numerics.fusion import laid_out
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.logspace import log, weighted
 from jbayes.numerics.parameters import Parameter, parameter
@@ -45,8 +46,8 @@ class HMM(Model):
     emissions: Any
     num_states: int = static(default=None)
     _: dataclasses.KW_ONLY
-    initial: Array = parameter(SIMPLEX)
-    transition: Array = parameter(SIMPLEX)
+    initial: ArrayLike = parameter(SIMPLEX)
+    transition: ArrayLike = parameter(SIMPLEX)
     stationary: bool = static(default=False)
 
     family_field = "emissions"

@@ -12,6 +12,7 @@ from jbayes.data.dataset import Dataset
 from jbayes.families import Family
 from jbayes.families.protocol import Kernel, Workload
 from jbayes.models.base import Model, Rows, Statistics, with_labels
+from jbayes.numerics.arrays import ArrayLike
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.blocks import map_blocks, rows_last, sum_blocks
 from jbayes.numerics.constraints import SIMPLEX
@@ -35,7 +36,7 @@ class Mixture(Model):
     components: Any
     num_components: int = static(default=None)
     _: dataclasses.KW_ONLY
-    weights: Array = parameter(SIMPLEX)
+    weights: ArrayLike = parameter(SIMPLEX)
 
     family_field = "components"
     size_field = "num_components"

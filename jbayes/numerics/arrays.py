@@ -15,9 +15,6 @@ ArrayLike = Any
 matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
-#: Keeps the compiler from working a value out again inside each operation that reads it.
-once = lax.optimization_barrier
-
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is under a JAX transformation, where its value cannot be read."""
@@ -49,11 +46,6 @@ def cast_floats(tree: Any, dtype: np.dtype) -> Any:
         return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
     return jax.tree.map(cast, tree)
-
-
-def laid_out(array: Array) -> Array:
-    """`once`, for a transposition: only a flat array leaves no layout in which to put it off."""
-    return once(array.ravel()).reshape(array.shape)
 
 
 def gram(left: Array, right: Array) -> Array:

@@ -49,7 +49,9 @@ def grouped_under_vmap(function: Callable[..., R], size: int) -> Callable[..., R
             leaves, structure = jax.tree.flatten(args)
 
             def one(own: dict) -> R:
-                return function(*structure.unflatten(own.get(i, x) for i, x in enumerate(leaves)))
+                return function(
+                    *jax.tree.unflatten(structure, [own.get(i, x) for i, x in enumerate(leaves)])
+                )
 
             batch = {i: x for i, x in enumerate(leaves) if flags[i]}
             return on_each_device(lambda batch: map_in_groups(one, batch, size), batch)

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import ceiling, everywhere, is_traced, laid_out, num_rows
+from jbayes.numerics.arrays import ceiling, everywhere, is_traced, num_rows
+from jbayes.numerics.fusion import laid_out
 from jbayes.numerics.sharding import add, on_each_device
 from jbayes.numerics.verbs import require
 

@@ -207,7 +207,7 @@ class Covariance(Positive):
         require(balanced, name, "a covariance must be symmetric", value)
 
     def check_mask(self, name: str, fixed: Array) -> None:
-        rule = "a covariance matrix can be fixed only as a whole (for zeros off the diagonal, use jb.Normal)"
+        rule = "a covariance can be fixed only as a whole (for a diagonal one, use jb.Normal)"
         require(fixed == fixed[..., :1, :1], name, rule)
 
     def coordinates(self, value: Array, fixed: Array) -> Array:

@@ -74,6 +74,6 @@ GPU = Shapes(
     lane_limit=1 << 15,
     single_lane=320,
     chunk=64,
-    unroll=8,
+    unroll=4,
     batch_entries=1 << 27,
 )

@@ -33,7 +33,7 @@ def as_data(x: ArrayLike, name: str = "x") -> Any:
 def _numbers(x: Any, name: str) -> np.ndarray:
     """Real numbers, with NaN for masked cells, None and the missing values of data frames."""
     if isinstance(x, np.ma.MaskedArray):
-        return x.astype(float).filled(np.nan)
+        return np.ma.filled(x.astype(float), np.nan)
     if isinstance(x, Unreadable):
         raise ValueError(x)
     if is_categorical(x):

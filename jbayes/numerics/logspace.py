@@ -1,15 +1,10 @@
 """Logarithms and normalisation in which zeros stay exact and derivatives stay finite."""
 
-import functools
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.numerics.arrays import once
-
-_WRITTEN_OUT = 16
+from jbayes.numerics.fusion import largest, once
 
 
 def log(p: Array) -> Array:
@@ -28,32 +23,10 @@ def finite(shift: Array) -> Array:
     return jnp.maximum(shift, jnp.finfo(shift.dtype).min)
 
 
-def add_up(terms: Array) -> Array:
-    """Sum over the first axis. A few terms are written out, which fuses with their producer."""
-    return functools.reduce(jnp.add, list(terms)) if len(terms) <= 4 else terms.sum(axis=0)
-
-
-def largest(terms: Any) -> Array:
-    """The maximum over a list, or the first axis, of terms without NaN.
-
-    Comparisons that are written out fuse, and are six times as fast on a CPU as `max`.
-    """
-    if not isinstance(terms, list) and len(terms) > _WRITTEN_OUT:
-        return terms.max(axis=0)
-    return functools.reduce(lambda a, b: jnp.where(a > b, a, b), list(terms))
-
-
-def smallest(terms: Array) -> Array:
-    return terms.min(axis=0) if len(terms) > _WRITTEN_OUT else -largest(-terms)
-
-
 def normalize(logits: Array) -> tuple[Array, Array]:
     """Probabilities along the first axis and the log of their total; zeros and -inf if it is 0."""
-    peak = (
-        once(largest(jax.lax.stop_gradient(logits)))
-        if logits.ndim == 2
-        else jax.lax.stop_gradient(logits).max(axis=0)
-    )
+    held = jax.lax.stop_gradient(logits)
+    peak = once(largest(held)) if logits.ndim == 2 else held.max(axis=0)
     shares = jnp.exp(logits - finite(peak))
     total = jnp.maximum(shares.sum(axis=0), 0.5)  # at least 1 unless everything is impossible
     return shares * (1 / total), jnp.log(total) + peak

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jbayes.numerics.arrays import num_rows
@@ -58,14 +58,12 @@ def row_at(rows: Any, index: Array) -> Any:
 
 def rows_by_mass(mass: Array, shares: Array) -> Array:
     """The rows at which these `shares` of the total `mass` are reached. None is without mass."""
-    mass = split(mass, num_parts(mass))
-    totals = mass.sum(axis=1, keepdims=True)
-    running = jnp.where(mass > 0, jnp.cumsum(mass, axis=1) + (jnp.cumsum(totals, 0) - totals), 0)
-    running = lax.cummax(running, axis=1)
-    # A part has only its own rows' running totals, so those without mass take the earlier ones.
-    earlier = jnp.append(0, lax.cummax(running[:, -1])[:-1]).astype(mass.dtype)
-    targets = jnp.maximum(shares * running.max(), jnp.finfo(mass.dtype).tiny)
-    below = jax.vmap(jnp.searchsorted, (0, None))(jnp.maximum(running, earlier[:, None]), targets)
+    # Whole numbers keep their order and their digits in a running sum, and floats do neither.
+    ticks = split(jnp.ceil(mass / mass.sum() * 2**29).astype(jnp.int32), num_parts(mass))
+    totals = ticks.sum(axis=1, keepdims=True)
+    running = jnp.cumsum(ticks, axis=1) + (jnp.cumsum(totals, axis=0) - totals)
+    targets = jnp.clip((shares * totals.sum().astype(mass.dtype)).astype(int), 1, totals.sum())
+    below = jax.vmap(jnp.searchsorted, (0, None))(running, targets)
     return below.sum(axis=0).astype(jnp.int32)
 
 

@@ -27,7 +27,7 @@ def _integrate(function: Callable[[Array], Array], scale: Array) -> Array:
     rule = np.stack([nodes, step * nodes * (1 + np.exp(-t))], axis=1).astype(scale.dtype)
     scale = lax.stop_gradient(scale)
 
-    def add(total: Array, point: Array) -> tuple[Array, None]:
+    def add(total: Array, point: ArrayLike) -> tuple[Array, None]:
         return total + point[1] * function(point[0] * scale), None
 
     return scale * lax.scan(add, jnp.zeros_like(scale), rule)[0]

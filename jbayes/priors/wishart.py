@@ -58,7 +58,7 @@ class NormalInverseWishart(Prior):
         _require_covariance(self.scale, f"{name}.scale")
 
     def check_value(self, value: Any) -> None:
-        _check_shapes(*value, "covariance", self.dimension)
+        _check_shapes(value[0], value[1], "covariance", self.dimension)
         require(jnp.isfinite(value[0]), "mean", "it must be finite", value[0])
         _require_covariance(value[1], "covariance")
 

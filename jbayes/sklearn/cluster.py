@@ -10,7 +10,7 @@ from jbayes.sklearn.base import Estimator, as_key, as_weights, call, merged, war
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
-    """scikit-learn's estimator. `init` is "k-means++" or an array, and `tol` is `jb.kmeans.lloyd`'s.
+    """scikit-learn's estimator. `init` is "k-means++" or an array; `tol` is `jb.kmeans.lloyd`'s.
 
     >>> print(KMeans(2, random_state=0).fit([[0.0], [1.0], [10.0], [11.0]]).inertia_)
     1.0

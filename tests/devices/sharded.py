@@ -61,7 +61,7 @@ def largest_exchange(text):
 def essentials(result):
     if isinstance(result, jb.Fit):
         return result.model, result.log_likelihood, result.status
-    return (result.centers, result.inertia) if hasattr(result, "centers") else result
+    return (result.centers.sort(axis=0), result.inertia) if hasattr(result, "centers") else result
 
 
 def main(axes, names):

@@ -9,10 +9,12 @@ import pytest
 from jax.experimental import topologies
 
 import jbayes as jb
+from jbayes.numerics.hardware import GPU
 
-pytestmark = pytest.mark.skipif(
+needs_plugin = pytest.mark.skipif(
     not importlib.util.find_spec("jax_plugins"), reason="JAX's CUDA plug-in is not installed"
 )
+pytestmark = [needs_plugin, pytest.mark.slow]
 
 CARD = """
 gpu_device_info { threads_per_block_limit:1024 threads_per_warp:32 shared_memory_per_block:49152
@@ -60,7 +62,9 @@ def sequential_steps(program, route):
                 inner = steps(re.search(r"body=%([\w.-]+)", line)[1])
                 total += (int(trips[1]) if trips else 1) * max(inner, 1)
             elif " conditional(" in line:
-                branches = re.search(r"branch_computations=\{(.*?)\}", line)[1]
+                branches = re.search(
+                    r"(?:branch_computations|true_computation)=(.*?)(, meta|$)", line
+                )[1]
                 total += route(map(steps, re.findall(r"%([\w.-]+)", branches)))
             elif " call(" in line:
                 total += steps(re.search(r"to_apply=%([\w.-]+)", line)[1])
@@ -82,9 +86,9 @@ def test_the_count_of_steps_sees_a_sequential_scan():
 @pytest.mark.parametrize("verb", [jb.posterior, jb.hmm.viterbi, jb.em_step, jb.log_likelihood])
 def test_a_million_steps_run_in_parallel(verb):
     program, _ = compiled(verb, chain(4), (1_000_000,))
-    assert sequential_steps(program, min) <= 2000
-    # A left-to-right chain takes the longest route, and up to four sweeps along it.
-    assert sequential_steps(program, max) <= 2000
+    assert GPU.unroll * sequential_steps(program, min) <= 2000
+    # A left-to-right chain takes the longest route, and sweeps three more times each way.
+    assert GPU.unroll * sequential_steps(program, max) + 6 * GPU.chunk <= 2000
 
 
 @pytest.mark.parametrize("verb", [jb.posterior, jb.hmm.viterbi, jb.em_step])

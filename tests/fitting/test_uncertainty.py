@@ -72,3 +72,10 @@ def test_a_spike_never_wins_the_choice():
     spike = jb.em(jb.Mixture(jb.Normal([0, 0.7], [1, 1e-8]), weights=[0.96, 0.04]), x)
     assert spike.status == jb.Status.DEGENERATE and spike.bic < selection[1].bic
     assert selection.best is selection[1] is jb.Selection((selection[1], spike)).best
+
+
+def test_a_replicate_that_draws_no_row_from_a_component_says_so():
+    model, x = jb.Mixture(jb.Poisson([2, 3]), weights=[0.9, 0.1]), np.arange(10) % 5
+    fit = jb.em(model, x, fixed={"weights": True, "components": True})
+    lost = np.mean(jb.bootstrap(KEY, fit, x, 1000).status == jb.Status.DEGENERATE)
+    close(lost, 0.9**10, atol=2.5 / 1000**0.5)
