@@ -9,6 +9,8 @@ import pytest
 
 import jbayes
 
+collect_ignore = ["tests/devices/sharded.py"]  # a program, which sets the number of devices
+
 
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):

@@ -63,6 +63,7 @@ def test_numpy_agrees_with_hmmlearn(verb, family, chain):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("library", ["numpy", "jbayes"])
+@pytest.mark.slow
 def test_the_same_number_of_steps_is_taken_as_by_scikit_learn(library):
     ours = answer(library, "em", SMALL, steps=2)
     assert difference(ours, answer("sklearn", "em", SMALL, steps=2)) < 1e-4
@@ -77,6 +78,7 @@ def test_the_majority_is_right_and_the_most_trusted_breaks_a_tie():
     assert difference({"path": [0, 1, 9, 1]}, {"path": [0, 1, 2, 1]}) == 0.25
 
 
+@pytest.mark.slow
 def test_wrong_raising_and_dying_entrants_are_reported_and_not_timed():
     good = Entrant("numpy", "em", {"steps": 3})
     entrants = [

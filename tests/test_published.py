@@ -19,11 +19,8 @@ def reaches(model, x, value, restarts=50):
     return fit
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
-@pytest.mark.parametrize(("k", "value"), [slow(2, -360.3690), slow(3, -356.8489), (4, -356.7337)])
+@pytest.mark.parametrize(("k", "value"), [(2, -360.3690), (3, -356.8489), (4, -356.7337)])
+@pytest.mark.slow
 def test_earthquake_mixtures(k, value):
     reaches(jb.Mixture(jb.Poisson(), k), QUAKES, value)
 
@@ -32,7 +29,7 @@ def test_earthquake_mixtures(k, value):
     ("stationary", "values", "best"),
     [
         (False, [-341.8787, -328.5275, -326.6749], 2),
-        slow(True, [-342.3183, -329.4603, -327.8316], 3),
+        pytest.param(True, [-342.3183, -329.4603, -327.8316], 3, marks=pytest.mark.slow),
     ],
 )
 def test_earthquake_chains(stationary, values, best):
@@ -56,11 +53,13 @@ def test_death_notices(reference):
     close(fit.bic, 3 * np.log(len(repeated)) - 2 * fit.log_likelihood)
 
 
+@pytest.mark.slow
 def test_fetal_lamb(reference):
     fit = reaches(jb.HMM(jb.Poisson(), 2, stationary=True), reference("fetal_lamb"), -177.5188)
     close(np.sort(fit.model.emissions.rate), [0.256365, 3.114754], rtol=2e-3)
 
 
+@pytest.mark.slow
 def test_response_times(reference):
     series, rt, correct, _ = reference("speed").T
     reaches(jb.HMM(jb.Normal(), 2), rt, -88.73)
@@ -82,11 +81,12 @@ def test_old_faithful():
     ("family", "bic"),
     [
         (jb.SphericalNormal, 1012.2352),
-        slow(jb.Normal, 857.5515),
-        slow(jb.TiedNormal, 688.0972),
+        (jb.Normal, 857.5515),
+        (jb.TiedNormal, 688.0972),
         (jb.MultivariateNormal, 574.0178),
     ],
 )
+@pytest.mark.slow
 def test_iris(reference, family, bic):
     assert reaches(jb.Mixture(family(), 2), reference("iris")[:, :4], -np.inf).bic <= bic + 0.02
 
@@ -99,16 +99,17 @@ def test_acidity(reference):
 @pytest.mark.parametrize(
     ("name", "family", "k", "value"),
     [
-        slow("carcinoma", jb.Bernoulli, 2, -317.2568),
-        slow("carcinoma", jb.Categorical, 3, -293.705),
+        ("carcinoma", jb.Bernoulli, 2, -317.2568),
+        ("carcinoma", jb.Categorical, 3, -293.705),
         ("carcinoma", jb.Bernoulli, 4, -289.2858),
-        slow("values", jb.Bernoulli, 2, -504.4677),
-        slow("values", jb.Categorical, 3, -503.3011),
-        slow("gss82", jb.Categorical, 2, -2783.268),
-        slow("gss82", jb.Categorical, 3, -2754.545),
+        ("values", jb.Bernoulli, 2, -504.4677),
+        ("values", jb.Categorical, 3, -503.3011),
+        ("gss82", jb.Categorical, 2, -2783.268),
+        ("gss82", jb.Categorical, 3, -2754.545),
         ("gss82", jb.Categorical, 4, -2746.621),
     ],
 )
+@pytest.mark.slow
 def test_latent_classes(reference, name, family, k, value):
     reaches(jb.Mixture(family(), k), reference(name), value)
 
@@ -119,6 +120,7 @@ def test_the_election_without_its_incomplete_rows(reference):
     reaches(jb.Mixture(jb.Categorical(), 3), x[~np.isnan(x).any(axis=1)], -16714.66)
 
 
+@pytest.mark.slow
 def test_the_election_with_missing_cells(reference):
     fit = reaches(jb.Mixture(jb.Categorical(), 3), reference("election"), -21311.536)
     assert fit.num_parameters == 110

@@ -48,6 +48,7 @@ def test_the_classifier_is_linear_discriminant_analysis_when_tied():
     assert set(ours.set_params(loss=[[0, 1], [0, 0]]).predict(X)) == {"long"}
 
 
+@pytest.mark.slow
 def test_a_grid_search_over_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), GaussianMixture(random_state=0))
     search = GridSearchCV(pipeline, {"gaussianmixture__n_components": [1, 2]}, cv=2)
@@ -55,6 +56,7 @@ def test_a_grid_search_over_a_pipeline():
 
 
 @pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.slow
 def test_converted_normal_models_score_the_same(kind):
     frame = pd.DataFrame(X, columns=["duration", "wait"])
     theirs = mixture.GaussianMixture(2, covariance_type=kind, random_state=0).fit(frame)

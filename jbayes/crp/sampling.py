@@ -25,7 +25,9 @@ def sample(key: Array, n: int, concentration: ArrayLike, discount: ArrayLike = 0
     """
     check_length(n, "n")
     concentration, discount = as_parameters(concentration, discount)
-    choice_bits, parent_bits = (jax.random.bits(k, (n,), jnp.uint32) for k in jax.random.split(key))
+    # A key is a hash of 64 bits or more, of which `jax.random.bits` would keep only 32.
+    words = jax.random.key_data(jax.random.split(key, n))
+    choice_bits, parent_bits = words[:, 0], words[:, 1]
     customer = jnp.arange(n, dtype=jnp.int32)
     others = jnp.maximum(customer - 1, 0)
     # A float32 uniform has 23 bits, too few for the chance that customer 10**7 opens a table.

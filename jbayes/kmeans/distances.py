@@ -40,7 +40,10 @@ class Expansion(NamedTuple):
         typical = spread <= 2 * spread.mean()  # so that an outlier does not drag the origin away
         origin = jnp.mean(centers, axis=0, where=typical)
         moved = centers - origin
-        return cls(origin, -2 * moved.T, row_dots(moved, moved))
+        # Centres at infinity fill the last vector, without which the product runs at half speed.
+        spare = -len(centers) % 16 if len(centers) > 8 else 0
+        intercepts = jnp.pad(row_dots(moved, moved), (0, spare), constant_values=jnp.inf)
+        return cls(origin, jnp.pad(-2 * moved.T, ((0, 0), (0, spare))), intercepts)
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """The squared distances, `(N, K)`, and |x|^2, `(N,)`, for rows `(N, D)`."""

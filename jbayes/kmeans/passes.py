@@ -6,51 +6,51 @@ from jax.typing import DTypeLike
 
 from jbayes.kmeans.search import nearest_labels, worth_unrolling
 from jbayes.kmeans.steps import Sums, own_distances, sum_by_label
-from jbayes.numerics.blocks import map_blocks, sum_blocks
+from jbayes.numerics.blocks import map_slices, sum_slices
 from jbayes.numerics.fusion import once
 from jbayes.numerics.verbs import shapes
 
 
-def search_size(centers: Array) -> int:
-    """The rows in one block of a search. On a CPU, only a long product gains from threads."""
-    return block_size(centers) if shapes().wide else 1024 if centers.shape[1] >= 64 else 512
+def search_size(centers: Array, rows: int) -> int:
+    """The rows in one block of a search: enough for threads, yet a small share of them all."""
+    if shapes().wide:
+        return block_size(centers)
+    return 1 << max(min(rows // 12, 8192, (1 << 19) // len(centers)), 512).bit_length() - 1
 
 
 def block_size(centers: Array) -> int:
     """The rows in one block of any other pass. Only a GPU spreads them over the clusters."""
     k, d = centers.shape
-    return shapes().rows_per_block(k + d if shapes().wide else 8 * d)
+    return shapes().rows_per_block(k + d if shapes().wide else d)
 
 
 def all_labels(centers: Array, x: Array, dtype: DTypeLike = jnp.int32) -> Array:
     if worth_unrolling(centers, len(x)):
         # One kernel with no working memory.
         return once(nearest_labels(centers, x.T).astype(dtype))
-    size = search_size(centers)
-    return map_blocks(lambda columns: nearest_labels(centers, columns).astype(dtype), x, size)
+    size = search_size(centers, len(x))
+    return map_slices(lambda x: nearest_labels(centers, x.T).astype(dtype), x, size)
 
 
 def all_distances(centers: Array, x: Array, labels: Array) -> Array:
     """The squared distance from each row to the centre that its label names."""
-    return map_blocks(lambda rows: own_distances(centers, *rows), (x, labels), block_size(centers))
+    return map_slices(lambda rows: own_distances(centers, *rows), (x, labels), block_size(centers))
 
 
 def all_sums(centers: Array, x: Array, weights: Array, labels: Array) -> Sums:
     def add(rows: tuple[Array, Array, Array], fresh: Array) -> Sums:
-        columns, weights, labels = rows
-        return Sums.of(centers, columns, jnp.where(fresh, weights, 0), labels)
+        x, weights, labels = rows
+        return Sums.of(centers, x, jnp.where(fresh, weights, 0), labels)
 
-    return sum_blocks(add, (x, weights, labels), block_size(centers))
+    return sum_slices(add, (x, weights, labels), block_size(centers))
 
 
 def total_inertia(centers: Array, x: Array, weights: Array, labels: Array) -> Array:
     def add(rows: tuple[Array, Array, Array], fresh: Array) -> Array:
-        columns, weights, labels = rows
-        return jnp.sum(
-            weights * own_distances(centers, columns, labels), where=fresh & (weights > 0)
-        )
+        x, weights, labels = rows
+        return jnp.sum(weights * own_distances(centers, x, labels), where=fresh & (weights > 0))
 
-    return sum_blocks(add, (x, weights, labels), block_size(centers))
+    return sum_slices(add, (x, weights, labels), block_size(centers))
 
 
 def total_counts(centers: Array, weights: Array, labels: Array) -> Array:
@@ -60,4 +60,4 @@ def total_counts(centers: Array, weights: Array, labels: Array) -> Array:
         weights, labels = rows
         return sum_by_label(jnp.where(fresh, weights, 0)[:, None], labels, len(centers))[:, 0]
 
-    return sum_blocks(add, (weights, labels), block_size(centers))
+    return sum_slices(add, (weights, labels), block_size(centers))

@@ -35,7 +35,7 @@ def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners
     longest = jnp.arange(len(centers)) == jnp.argmax(lengths)
     losses = lengths + jnp.where(longest, jnp.where(longest, 0, lengths).max(), lengths.max())
     margins = winners.margins * (1 - jnp.finfo(x.dtype).eps) - take(losses, winners.labels)
-    winners, size = Winners(winners.labels, margins), search_size(centers)
+    winners, size = Winners(winners.labels, margins), search_size(centers, len(x))
     if worth_expanding(len(centers), x):
         winners = winners.review(partial(quick_search, Expansion.of(centers)), x, size)
         size = 32
@@ -48,8 +48,8 @@ def transfer(
     """Take the `moved` rows from the sums of their `old` clusters to those of their `new` ones."""
 
     def move(sums: Sums, rows: Array) -> Sums:
-        columns, weight = take(x, rows).T, jnp.where(rows == NO_ROW, 0, take(weights, rows))
-        lost, won = (Sums.of(centers, columns, weight, take(labels, rows)) for labels in (old, new))
+        points, weight = take(x, rows), jnp.where(rows == NO_ROW, 0, take(weights, rows))
+        lost, won = (Sums.of(centers, points, weight, take(labels, rows)) for labels in (old, new))
         return jax.tree.map(lambda total, lost, won: total + (won - lost), sums, lost, won)
 
     return moved.fold(move, sums, 512)

@@ -1,4 +1,4 @@
-"""One step of Lloyd's algorithm on a block of data, `(D, N)` with its rows last."""
+"""One step of Lloyd's algorithm on rows `x`, `(N, D)`, or on `columns`, `(D, N)`."""
 
 from typing import NamedTuple
 
@@ -23,8 +23,14 @@ class Sums(NamedTuple):
     inertia: Array
 
     @classmethod
-    def of(cls, centers: Array, columns: Array, weights: Array, labels: Array) -> "Sums":
-        offsets = columns.T - take(centers, labels)
+    def of(cls, centers: Array, x: Array, weights: Array, labels: Array) -> "Sums":
+        offsets = x - take(centers, labels)
+        if shapes().wide or (len(centers) <= 32 and x.shape[1] > 4):
+            # A GPU's scatter adds in no fixed order, and a CPU's is slower than a small product.
+            members = jnp.where(labels == jnp.arange(len(centers))[:, None], weights, 0)
+            members, offsets = members.astype(x.dtype), jnp.where(weights[:, None] > 0, offsets, 0)
+            inertia = matmul(members, row_dots(offsets, offsets))
+            return cls(members.sum(axis=1), matmul(members, offsets), inertia)
         pulls = weights[:, None] * offsets
         terms = jnp.column_stack([weights, pulls, row_dots(pulls, offsets)])
         totals = sum_by_label(terms, labels, len(centers))
@@ -43,24 +49,24 @@ class Sums(NamedTuple):
 def sum_by_label(terms: Array, labels: Array, k: int) -> Array:
     """Add the rows of `terms`, `(N, M)`, into `(k, M)`."""
     if shapes().wide and jnp.issubdtype(terms.dtype, jnp.floating):
-        # A GPU's scatter adds in no fixed order, which would make results vary from run to run.
+        # The same key must give the same result, so no scatter may add floats here.
         return matmul((labels == jnp.arange(k)[:, None]).astype(terms.dtype), terms)
     totals = jnp.zeros((k, terms.shape[1]), terms.dtype)
     return totals.at[labels].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def own_distances(centers: Array, columns: Array, labels: Array) -> Array:
+def own_distances(centers: Array, x: Array, labels: Array) -> Array:
     """The squared distance from each row to the centre that its label names."""
-    offsets = columns.T - take(centers, labels)
+    offsets = x - take(centers, labels)
     return row_dots(offsets, offsets)
 
 
 def nearest(centers: Array, columns: Array) -> tuple[Array, Array]:
     """The index of each row's nearest centre, the lowest if tied, and its squared distance."""
     labels = nearest_labels(centers, columns)
-    return labels, own_distances(centers, columns, labels)
+    return labels, own_distances(centers, columns.T, labels)
 
 
 def lloyd_step(centers: Array, columns: Array, weights: Array) -> Array:
     """Move each centre to the weighted mean of the rows nearest to it. One without rows stays."""
-    return Sums.of(centers, columns, weights, nearest_labels(centers, columns)).means(centers)
+    return Sums.of(centers, columns.T, weights, nearest_labels(centers, columns)).means(centers)

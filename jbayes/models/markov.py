@@ -48,7 +48,7 @@ class HMM(Model):
     _: dataclasses.KW_ONLY
     initial: ArrayLike = parameter(SIMPLEX)
     transition: ArrayLike = parameter(SIMPLEX)
-    stationary: bool = static(default=False)
+    stationary: bool = static(default=False, kw_only=True)
 
     family_field = "emissions"
     size_field = "num_states"

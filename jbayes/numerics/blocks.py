@@ -4,6 +4,7 @@ A block has its row axis *last*, which turns every reduction over components or 
 arithmetic on whole vectors.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -27,12 +28,13 @@ def rows_first(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), tree)
 
 
-def _block(rows: Any, start: Any, size: int) -> Any:
-    def take(leaf: Array) -> Array:
-        block = lax.dynamic_slice_in_dim(leaf, start, size, allow_negative_indices=False)
-        return laid_out(rows_last(block))
+def _transposed(rows: Any) -> Any:
+    return jax.tree.map(laid_out, rows_last(rows))
 
-    return jax.tree.map(take, rows)
+
+def _slice(rows: Any, start: Array, size: int) -> Any:
+    take = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda leaf: take(leaf, start, size), rows)
 
 
 def _even(n: int, size: int) -> int:
@@ -46,18 +48,23 @@ def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> A
     The last block overlaps the one before it, which saves padding a copy of the data. `fresh`
     marks the rows that no earlier block held, and `function` must count only those.
     """
-    return on_each_device(lambda rows: _sum_blocks(function, rows, size), rows, add)
+    return sum_slices(lambda rows, fresh: function(_transposed(rows), fresh), rows, size)
 
 
-def _sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
+def sum_slices(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
+    """`sum_blocks` for a function that takes its rows first."""
+    return on_each_device(lambda rows: _sum_slices(function, rows, size), rows, add)
+
+
+def _sum_slices(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
     n = num_rows(rows)
-    size = n if n <= size else _even(n, size)
-    if n == size:
-        return function(_block(rows, 0, n), jnp.ones(n, bool))
+    if n <= size:
+        return function(rows, jnp.ones(n, bool))
+    size = _even(n, size)
 
     def term(_: None, start: Array) -> tuple[None, Any]:
         moved = jnp.minimum(start, n - size)
-        return None, function(_block(rows, moved, size), moved + jnp.arange(size) >= start)
+        return None, function(_slice(rows, moved, size), moved + jnp.arange(size) >= start)
 
     return scan_sum(jax.checkpoint(term, prevent_cse=False), None, jnp.arange(0, n, size))[1]
 
@@ -92,17 +99,22 @@ def add_compensated(running: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
 
 def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     """Join `function(block)`, whose leaves have their row axis last, into arrays of rows."""
-    return on_each_device(lambda rows: _map_blocks(function, rows, size), rows)
+    return map_slices(lambda rows: rows_first(function(_transposed(rows))), rows, size)
 
 
-def _map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+def map_slices(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    """`map_blocks` for a function that takes and gives its rows first."""
+    return on_each_device(lambda rows: _map_slices(function, rows, size), rows)
+
+
+def _map_slices(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     n = num_rows(rows)
-    size = n if n <= size else _even(n, size)
-    if n == size:
-        return rows_first(function(_block(rows, 0, n)))
+    if n <= size:
+        return function(rows)
+    size = _even(n, size)
 
     def part(start: Array) -> Any:
-        return rows_first(function(_block(rows, start, size)))
+        return function(_slice(rows, start, size))
 
     def write(whole: Any, start: Array) -> tuple[Any, None]:
         def put(into: Array, values: Array) -> Array:
@@ -124,9 +136,7 @@ def require_each(test: Callable[[Array], Array], x: Array, name: str, rule: str)
 
     def failures(x: Array) -> Array:
         def step(ok: Array, start: Array) -> tuple[Array, None]:
-            return ok & everywhere(
-                test(lax.dynamic_slice_in_dim(x, start, min(size, len(x))))
-            ), None
+            return ok & everywhere(test(_slice(x, start, min(size, len(x))))), None
 
         return ~lax.scan(step, jnp.asarray(True), jnp.arange(0, len(x), size))[0]
 

@@ -68,10 +68,12 @@ def test_lanes_match_a_float64_loop(k):
         check_against_loop(random_chain(1, 6007, k, kind))
 
 
+@pytest.mark.slow
 def test_lanes_take_a_matrix_for_each_step():
     check_against_loop(random_chain(2, 3001, 3, "varying"))
 
 
+@pytest.mark.slow
 def test_the_shapes_of_a_gpu_give_the_same_numbers(monkeypatch):
     monkeypatch.setattr(verbs, "CPU", hardware.GPU)
     for kind in KINDS:
@@ -100,6 +102,7 @@ def test_a_false_alarm_is_taken_back():
     assert list(np.flatnonzero(np.diff(jb.chain.viterbi(*chain)[0])) + 1) == [260]
 
 
+@pytest.mark.slow
 def test_a_million_steps_from_left_to_right():
     x = np.repeat([0, 1, 2], [300_000, 400_000, 300_000])
     x = x + np.random.RandomState(0).standard_normal(10**6)
@@ -109,6 +112,7 @@ def test_a_million_steps_from_left_to_right():
     assert list(np.flatnonzero(np.diff(jb.chain.viterbi(*chain)[0])) + 1) == [299_998, 699_997]
 
 
+@pytest.mark.slow
 def test_small_differences_outlast_large_totals():
     chain = [0.5, 0.5], np.full((2, 2), 0.5), np.tile([-50.1, -50], (100_000, 1))
     assert np.all(jb.chain.viterbi(*chain)[0] == 1)
@@ -140,6 +144,7 @@ def test_gradient_at_structural_zeros(level):
 
 
 @pytest.mark.parametrize(("kind", "n"), [("dense", 3001), ("sparse", 3001), ("varying", 40)])
+@pytest.mark.slow
 def test_gradient_is_the_expected_counts(kind, n):
     chain = random_chain(4, n, 3, kind)
     _, transition, scores = jax.grad(jb.chain.log_likelihood, (0, 1, 2))(*chain)
@@ -149,6 +154,7 @@ def test_gradient_is_the_expected_counts(kind, n):
 
 
 @pytest.mark.parametrize("kind", ["dense", "left to right", "varying"])
+@pytest.mark.slow
 def test_jvp_and_hessian_match_enumeration(kind, x64):
     initial, transition, scores = map(oracles.wide, random_chain(5, 4, 3, kind))
     paths, joint = oracles.all_paths(initial, transition, scores)
@@ -169,6 +175,7 @@ def test_sampled_paths_follow_the_posterior():
     assert np.all(np.abs(found - draws * law) <= 5.5 * np.sqrt(draws * law) + 3 * (law > 0))
 
 
+@pytest.mark.slow
 def test_sampled_paths_join_across_lanes():
     for kind in ("dense", "periodic", "left to right"):
         chain, draws = random_chain(7, 3001, 3, kind), 200

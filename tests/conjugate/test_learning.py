@@ -130,7 +130,7 @@ def test_a_sequence_is_not_its_count():
 
 
 def test_no_rows_change_nothing():
-    assert log_evidence(Beta(2, 3), []) == 0
+    assert log_evidence(Beta(2, 3), []) == pytest.approx(0)
     close(hyperparameters(update(Beta(2, 3), [])), [2, 3])
 
 

@@ -135,6 +135,7 @@ def sample_labels(model, x):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_sampled_partitions_match_enumeration(case):
     prior, concentration, x, evidence = CASES[case]
     x = np.array(x, float)
@@ -143,6 +144,7 @@ def test_sampled_partitions_match_enumeration(case):
         check_against(labels, exact_law(x, evidence, concentration, discount))
 
 
+@pytest.mark.slow
 def test_rows_that_are_all_missing_follow_the_prior():
     labels = np.asarray(sample_labels(jb.DPMixture(CASES["normal"][0]), np.full((6, 2), GAP)))
     # The restaurant is consistent: its first three customers are a restaurant of three.
@@ -161,6 +163,7 @@ def split_merge(key, problem, clusters, labels):
 
 
 @pytest.mark.parametrize("move", [relabel, split_merge])
+@pytest.mark.slow
 def test_each_move_alone_is_exact_even_when_slots_are_scarce(move):
     """With four slots, the target is the posterior given at most four clusters."""
     prior, x = NormalInverseGamma(0, 0.3, 2, 1), np.array([-1, -1.2, 0, 0.4, 1.5, 3])

@@ -30,6 +30,7 @@ def test_the_galaxies_match_collapsed_gibbs():
         jb.dp.summary_partition(posterior)
 
 
+@pytest.mark.slow
 def test_from_one_cluster_it_finds_twenty_in_sorted_rows_far_from_the_origin():
     rng = np.random.default_rng(0)
     truth = np.sort(rng.integers(20, size=9001))
@@ -43,6 +44,7 @@ def test_from_one_cluster_it_finds_twenty_in_sorted_rows_far_from_the_origin():
     np.testing.assert_allclose(posterior.model.prior.mean, x.mean(axis=0), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_slots_grow_when_eager_and_progress_changes_no_result(capsys):
     grown = jb.dp.sample_posterior(KEY, jb.DPMixture(), X, max_clusters=2, progress=True)
     jax.effects_barrier()
@@ -53,6 +55,7 @@ def test_slots_grow_when_eager_and_progress_changes_no_result(capsys):
     )
 
 
+@pytest.mark.slow
 def test_under_a_transformation_each_posterior_has_its_own_status():
     def run(model, x):
         return jb.dp.sample_posterior(KEY, model, x, max_clusters=2, draws=20, warmup=20)
@@ -70,6 +73,7 @@ def test_under_a_transformation_each_posterior_has_its_own_status():
         jb.dp.similarity(batch[0])
 
 
+@pytest.mark.slow
 def test_the_default_prior_follows_the_units_and_is_shown():
     posterior = jb.dp.sample_posterior(KEY, jb.DPMixture(), 1e6 + 1e4 * np.array(X))
     np.testing.assert_allclose(posterior.model.prior.scale, 1e8 * np.var(X) / 16, rtol=1e-5)

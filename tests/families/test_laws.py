@@ -60,7 +60,8 @@ def test_both_tails(family, law):
     close(above, law.sf(x[:, None]), rtol=1e-4, atol=1e-30)
 
 
-@pytest.mark.parametrize("wide", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_kit_passes_every_family(name, wide):
     with jax.enable_x64(wide):

@@ -53,6 +53,10 @@ class CountsGaps(Exponential):
 WAITS = np.random.default_rng(0).exponential(np.repeat([1, 0.1], 75))
 
 
+def test_it_passes_the_kit():
+    jb.testing.check_family(KEY, Exponential([1.0, 8.0]))
+
+
 def test_gradient_checks_catch_a_wrong_derivative_and_wrong_statistics():
     right, derivative, statistics = (
         jb.check_gradients(mixture(kind([1.0, 8.0])), WAITS)
@@ -68,6 +72,7 @@ def test_gradient_checks_catch_a_wrong_derivative_and_wrong_statistics():
     ("kind", "rule"),
     [(WrongSampler, "law of sample"), (WrongStatistics, "maximize"), (CountsGaps, "missing rows")],
 )
+@pytest.mark.slow
 def test_the_kit_names_the_broken_rule(kind, rule):
     with pytest.raises(AssertionError, match=rule):
         jb.testing.check_family(KEY, kind([1.0, 8.0]))

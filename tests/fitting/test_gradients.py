@@ -30,6 +30,7 @@ def test_grad_jvp_and_hessian_match_differences_of_the_oracle(x64, name, kind):
     close(u @ jax.jit(jax.hessian(ours))(theta) @ v, bend, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_each_sequence_has_its_own_gradient():
     x, model = jb.datasets.earthquakes()[:20], QUAKES
     packed = jb.sequences([x[:8], x[8:]])
@@ -38,6 +39,7 @@ def test_each_sequence_has_its_own_gradient():
     close(slopes.transition * model.transition, oracles.expected_moves(*chain).sum(0), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_check_reports_how_far_a_stationary_point_is():
     x = jb.datasets.earthquakes()
     before, after = (jb.check_gradients(model, x) for model in (QUAKES, jb.em(QUAKES, x).model))

@@ -58,6 +58,7 @@ def test_offsets_and_scales(family):
 
 
 @pytest.mark.parametrize(("kind", "each"), [(jb.Mixture, -5.787631), (jb.HMM, -5.101698)])
+@pytest.mark.slow
 def test_columns_in_very_different_units(kind, each):
     x = np.column_stack([1e-4 * (10 * Z + E0), 1e5 * (5 + E1)])
     fit = fitted(jb.MultivariateNormal, 2, x, kind)
@@ -66,6 +67,7 @@ def test_columns_in_very_different_units(kind, each):
 
 
 @pytest.mark.parametrize("family", [jb.Normal, jb.MultivariateNormal])
+@pytest.mark.slow
 def test_time_stamps_and_a_constant_column(family):
     x = np.column_stack([1.7e9 + 86400 * Z + 3600 * E0, E1])
     fit = fitted(family, 2, x)
@@ -139,6 +141,7 @@ def test_a_prior_may_lower_the_likelihood():
         (jb.Categorical([[[1, 0, 0, 0, 0], [1, 0, 0, 0, 0]]] * 3, num_symbols=[2, 5]), 3, 17),
     ],
 )
+@pytest.mark.slow
 def test_parameter_counts(family, k, count):
     model = jb.Mixture(family, weights=np.full(k, 1 / k))
     x = np.zeros((9, 2 if family.discrete else 3))

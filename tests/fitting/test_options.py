@@ -25,6 +25,7 @@ def slope(fit, x):
 
 
 @pytest.mark.parametrize(("name", "kind"), [("full", mixture), ("tied", hmm)])
+@pytest.mark.slow
 def test_the_fixed_point_with_missing_cells_has_no_gradient(name, kind):
     x = draw(FAMILIES[name], 150, gaps=0.25)
     fit = jb.em(kind(FAMILIES[name]), x, tol=1e-6)
@@ -60,6 +61,7 @@ def test_known_states_give_counted_moves():
     same(model, [[2, 9], [1, 0], np.array([[1, 2], [1, 2]]) / 3])
 
 
+@pytest.mark.slow
 def test_what_is_free_is_maximised_given_what_is_fixed():
     x = draw(FAMILIES["full"], 150)
     fixed = {"components.mean": np.array([[True, False], [False, False]]), "weights": True}
@@ -78,6 +80,7 @@ def test_the_rest_of_a_row_of_probabilities():
     assert slope(fit, x) < 0.01 and fit.num_parameters == 8
 
 
+@pytest.mark.slow
 def test_sticky_transitions():
     x, start = draw(FAMILIES["poisson"], 100), hmm(FAMILIES["poisson"])
     concentration = 1 + 50 * np.eye(2)
@@ -114,6 +117,7 @@ def test_em_and_gradients_find_the_same_map_estimate(name, prior):
     assert by_em.converged and by_em.objective > by_em.trace[0] + 0.1
 
 
+@pytest.mark.slow
 def test_a_stationary_start_by_any_optimiser():
     x = jb.datasets.earthquakes()
     start = jb.HMM(QUAKES.emissions, transition=QUAKES.transition, stationary=True)

@@ -9,7 +9,7 @@ from tests import oracles
 from tests.examples import FAMILIES, KEY, TEXTBOOK, draw, hmm, mixture, rows
 from tests.oracles import close, same
 
-QUICK = {("full", mixture), ("categorical", mixture), ("product", hmm), ("tied", hmm)}
+QUICK = {("full", mixture), ("product", hmm)}
 CASES = [
     pytest.param(name, kind, marks=() if (name, kind) in QUICK else pytest.mark.slow)
     for name in FAMILIES
@@ -68,7 +68,8 @@ def test_invariances(name, kind):
     assert finite or fits[1].status == jb.Status.FAILED
 
 
-@pytest.mark.parametrize("kind", [jb.Mixture, pytest.param(jb.HMM, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", [jb.Mixture, jb.HMM])
+@pytest.mark.slow
 def test_a_batch_of_fits_agrees_with_a_loop(kind):
     model, keys = kind(jb.Normal(), 2), jax.random.split(KEY, 4)
     sets = np.stack([draw(FAMILIES["diagonal"], 150, seed) for seed in range(4)])

@@ -25,6 +25,7 @@ def test_uneven_batches_from_a_file_give_the_same_fit(tmp_path, caplog):
     assert not [r for r in caplog.records if "Compiling" in r.message]
 
 
+@pytest.mark.slow
 def test_sequences_with_weights_and_a_resumed_fit(tmp_path):
     start, x = hmm(FAMILIES["poisson"]), draw(FAMILIES["poisson"], 150)
     parts = np.split(x, [20, 70, 80])

@@ -18,6 +18,7 @@ def test_earthquake_intervals_despite_a_singular_hessian():
     assert np.argwhere(np.isnan(errors.transition)).tolist() == [[2, 0]]
 
 
+@pytest.mark.slow
 def test_errors_with_labels_weights_and_a_fixed_entry_have_their_closed_forms():
     x, z, weights = noise(100), np.arange(100) % 2, np.full(100, 2)
     given = {"labels": z, "sample_weight": weights}
@@ -57,6 +58,7 @@ def test_the_bootstrap_reopens_zeros_and_keeps_labels():
     )
 
 
+@pytest.mark.slow
 def test_the_bootstrap_keeps_lengths_gaps_and_weights():
     parts = [np.where(np.arange(n) % 2, np.nan, 4.0) for n in (30, 50)]
     x, weights = jb.sequences(parts), [3, 1]
@@ -66,6 +68,7 @@ def test_the_bootstrap_keeps_lengths_gaps_and_weights():
     close(np.var(fits.model.emissions.rate), 4 / 70, rtol=5 * (2 / 1000) ** 0.5)
 
 
+@pytest.mark.slow
 def test_a_spike_never_wins_the_choice():
     x = np.append(noise(100), [0.7] * 4)
     selection = jb.select(KEY, jb.Mixture(jb.Normal()), x, [1, 2], restarts=30)
@@ -74,6 +77,7 @@ def test_a_spike_never_wins_the_choice():
     assert selection.best is selection[1] is jb.Selection((selection[1], spike)).best
 
 
+@pytest.mark.slow
 def test_a_replicate_that_draws_no_row_from_a_component_says_so():
     model, x = jb.Mixture(jb.Poisson([2, 3]), weights=[0.9, 0.1]), np.arange(10) % 5
     fit = jb.em(model, x, fixed={"weights": True, "components": True})

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from scipy import special, stats
 
 import jbayes as jb
@@ -43,6 +44,7 @@ def test_the_earthquake_forecast():
     close(futures.mean(axis=0), ahead.mean, atol=5 * futures.std() / 4000**0.5)
 
 
+@pytest.mark.slow
 def test_forecasts_of_many_sequences_with_negative_quantiles():
     model, parts = hmm(jb.Normal([-3.0, 1.0], [1.0, 4.0])), [[-3.0, -2.0], [], [2.0]]
     ahead = jb.hmm.forecast(model, jb.sequences(parts), 2)

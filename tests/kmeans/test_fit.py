@@ -28,6 +28,7 @@ def test_two_clouds_are_found_from_the_unit_square():
 @pytest.mark.parametrize(
     ("k", "inertia"), [(2, 152.34795), (3, 78.85144), (4, 57.22847), (5, 46.44618), (6, 39.03999)]
 )
+@pytest.mark.slow
 def test_iris(reference, k, inertia):
     x = reference("iris")[:, :4]
     found = jb.kmeans.fit(KEY, x, k, restarts=200)
@@ -37,6 +38,7 @@ def test_iris(reference, k, inertia):
 
 
 @pytest.mark.parametrize("n", [500, 9000], ids=["seeds-from-all-rows", "seeds-from-a-sample"])
+@pytest.mark.slow
 def test_inertia_is_no_worse_than_scikit_learns(n):
     rng = np.random.default_rng(0)
     shares = rng.dirichlet(np.full(30, 0.5))

@@ -52,10 +52,12 @@ def assert_follows_the_plain_loop(n, d, k):
     [(1000, 20, 12), (9001, 2, 5), (9001, 2, 40), (9001, 8, 12)],
     ids=["every-row", "changed-rows", "bounds-and-differences", "bounds-and-products"],
 )
+@pytest.mark.slow
 def test_shortcuts_do_not_change_the_steps(x64, n, d, k):
     assert_follows_the_plain_loop(n, d, k)
 
 
+@pytest.mark.slow
 def test_the_shapes_of_a_gpu_take_the_same_steps(x64, monkeypatch):
     monkeypatch.setattr(verbs, "CPU", GPU._replace(block_rows=(256, 512)))
     assert_follows_the_plain_loop(1000, 20, 12)
