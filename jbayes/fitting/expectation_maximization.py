@@ -83,10 +83,10 @@ def fit_from(
     return conclude(run, given or model, options, data.totals(run.trace.dtype))
 
 
-def group_size(model: Model, data: Dataset, sizes: Shapes) -> int:
+def group_size(model: Model, data: Dataset, sizes: Shapes, uneven: bool = True) -> int:
     rows = int(np.prod(data.shape))
     columns = sum(leaf.size for leaf in jax.tree.leaves(data.x)) // rows
-    return sizes.fits_at_once(rows * max(model.size, columns))
+    return sizes.fits_at_once(rows * max(model.size, columns), uneven)
 
 
 def name_the_impossible(result: Any, log_likelihood: Array, model: Model, data: Dataset) -> Any:
@@ -183,7 +183,8 @@ def _em(model: Model, data: Dataset, options: Options, tol: Array, schedule: Sch
         one = functools.partial(
             fit_from, schedule=schedule.checked(tol), sizes=shapes(), report=report
         )
-        grouped = grouped_under_vmap(jax.jit(one), group_size(model, data, shapes()))
+        size = group_size(model, data, shapes(), uneven=schedule.accelerate)
+        grouped = grouped_under_vmap(jax.jit(one), size)
         return grouped(model, data, _rules(model, data, options), options, tol, all_well())
 
     model, data = model.meet(data)

@@ -1,6 +1,5 @@
 """The arguments of the k-means verbs: shapes are checked on the host, and values when compiled."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -23,14 +22,8 @@ def check_count(value: int, name: str, least: int) -> None:
 
 
 def as_points(values: ArrayLike, name: str, fewest: int = 1) -> Array:
-    """An `(N, D)` or `(N,)` array. Centres have no names to match named columns with."""
-    names = list(values if isinstance(values, Mapping) else getattr(values, "columns", ()))
-    if len(names) > 1:
-        raise ValueError(
-            f"{name} has named columns, but k-means goes by position: fix their order by passing "
-            f"an array, such as np.column_stack([{name}[column] for column in columns])"
-        )
-    points = as_data(values[names[0]] if isinstance(values, Mapping) and names else values, name)
+    """An `(N, D)` or `(N,)` array."""
+    points = as_data(values, name)
     if points.ndim not in (1, 2) or 0 in points.shape[1:]:
         raise ValueError(
             f"{name} has shape {points.shape}: pass (N, D) or (N,), and use jax.vmap for a batch"

@@ -21,7 +21,7 @@ from jbayes.numerics.parameters import Parameterized
 from jbayes.numerics.struct import static
 
 #: From this many rows times components times columns, the faster kernels repay their compilation.
-_LARGE = 1 << 16
+_LARGE = 1 << 14
 
 
 class Rows(NamedTuple):

@@ -21,7 +21,6 @@ from jbayes.models.ascent import ascend
 from jbayes.models.base import FamilyEmissions, Model, Rows, Statistics
 from jbayes.numerics.arrays import ArrayLike
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.fusion import laid_out
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.logspace import log, weighted
 from jbayes.numerics.parameters import Parameter, parameter
@@ -120,7 +119,7 @@ class HMM(Model):
 
         def report(steps: Steps, smoothed: Array, moves: Array) -> tuple:
             shares, x, first = as_block(
-                (laid_out(steps.counted(smoothed)), steps.rows.x, steps.first)
+                (steps.counted(smoothed), steps.rows.x, steps.first)
             )
             return jnp.where(first, shares, 0).sum(axis=1), moves, gather(x, shares)
 

@@ -71,6 +71,11 @@ def ceiling(top: int, bottom: int) -> int:
     return -(-top // bottom)
 
 
+def even_size(n: int, size: int, vector: int) -> int:
+    """The least size, in whole vectors, that cuts `n` into no more parts than `size` does."""
+    return min(size, vector * ceiling(n, vector * ceiling(n, size)))
+
+
 def num_rows(tree: Any) -> int:
     """The length of the leaves' first axis."""
     return jax.tree.leaves(tree)[0].shape[0]

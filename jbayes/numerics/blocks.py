@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import ceiling, everywhere, is_traced, num_rows
+from jbayes.numerics.arrays import even_size, everywhere, is_traced, num_rows
 from jbayes.numerics.fusion import laid_out
 from jbayes.numerics.sharding import add, on_each_device
 from jbayes.numerics.verbs import require
@@ -37,11 +37,6 @@ def _slice(rows: Any, start: Array, size: int) -> Any:
     return jax.tree.map(lambda leaf: take(leaf, start, size), rows)
 
 
-def _even(n: int, size: int) -> int:
-    """The least size, in whole vectors, that needs no more blocks than `size` does."""
-    return min(size, 32 * ceiling(n, 32 * ceiling(n, size)))
-
-
 def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
     """Add up `function(block, fresh)` over blocks of `rows`, with compensated sums.
 
@@ -60,7 +55,7 @@ def _sum_slices(function: Callable[[Any, Array], Any], rows: Any, size: int) -> 
     n = num_rows(rows)
     if n <= size:
         return function(rows, jnp.ones(n, bool))
-    size = _even(n, size)
+    size = even_size(n, size, 32)
 
     def term(_: None, start: Array) -> tuple[None, Any]:
         moved = jnp.minimum(start, n - size)
@@ -111,7 +106,7 @@ def _map_slices(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     n = num_rows(rows)
     if n <= size:
         return function(rows)
-    size = _even(n, size)
+    size = even_size(n, size, 32)
 
     def part(start: Array) -> Any:
         return function(_slice(rows, start, size))

@@ -31,7 +31,7 @@ class Shapes(NamedTuple):
         return min(max(_power_of_two_below(self.block_entries // width), fewest), most)
 
     def most_lanes(self, states: int, block: int) -> int:
-        return min(self.lane_limit, block, max(16, 32 * self.block_entries // states**2))
+        return min(self.lane_limit, block, max(16, 16 * self.block_entries // states**2))
 
     def lanes(self, rows: int, states: int, block: int) -> int:
         """Enough lanes to fill the device, each long enough for its guess to be cheap."""
@@ -52,20 +52,25 @@ class Shapes(NamedTuple):
         """Whether running each lane from every state beats running the lanes in turn."""
         return states**3 * lanes <= 4 * self.block_entries if self.wide else states <= 4
 
-    def fits_at_once(self, entries: int) -> int:
-        """How many fits run together, if each holds `entries` numbers."""
-        return min(max(self.batch_entries // entries, 1), 1 << 16 if self.wide else 256)
+    def fits_at_once(self, entries: int, uneven: bool = False) -> int:
+        """How many fits run together, if each holds `entries` numbers.
+
+        All wait for the slowest, so a CPU takes fewer if their numbers of steps are `uneven`.
+        """
+        if self.wide:
+            return min(max(self.batch_entries // entries, 1), 1 << 16)
+        return min(_power_of_two_below(self.batch_entries // entries), 64 if uneven else 256)
 
 
 CPU = Shapes(
     wide=False,
-    block_entries=1 << 17,
+    block_entries=1 << 18,
     block_rows=(512, 4096),
     lane_limit=1024,
     single_lane=1280,
     chunk=16,
     unroll=1,
-    batch_entries=1 << 17,
+    batch_entries=1 << 18,
 )
 GPU = Shapes(
     wide=True,

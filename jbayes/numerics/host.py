@@ -1,5 +1,6 @@
 """Data on the host, before anything is compiled."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -18,6 +19,11 @@ def as_data(x: ArrayLike, name: str = "x") -> Any:
     """Observations as an array. Host data become NumPy floats, if the float type can hold them."""
     if isinstance(x, jax.Array):
         return x
+    if isinstance(x, Mapping) or len(getattr(x, "columns", ())) > 1:
+        raise ValueError(
+            f"{name} has named columns, but here they go by position: fix their order by passing "
+            f"an array, such as np.column_stack([{name}[column] for column in columns])"
+        )
     if isinstance(x, list | tuple) and x and is_traced(x[0]):
         return jax.numpy.asarray(x)
     values = _numbers(x, name)

@@ -84,3 +84,11 @@ def test_declared_levels_keep_their_order():
 def test_bad_tables_are_named(table, message):
     with pytest.raises(ValueError, match=message):
         jb.log_likelihood(MODEL, table)
+
+
+def test_methods_without_column_names_refuse_a_frame():
+    frame = pd.DataFrame({"a": [1, 2], "b": [3, 4]})
+    with pytest.raises(ValueError, match="go by position"):
+        jb.conjugate.update(jb.priors.Gamma([1, 5], 1), frame)
+    with pytest.raises(ValueError, match="go by position"):
+        jb.dp.sample_posterior(KEY, jb.DPMixture(), frame)
