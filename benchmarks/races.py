@@ -10,13 +10,18 @@ from benchmarks.problems import NORMALS, Spec, clusters, generate
 
 #: The rows from which a case counts as large, and is part of `--scaling`.
 LARGE = 50_000
+KMEANS = ("lloyd", "assign")
+#: Verbs that race plain NumPy alone.
+PLAIN = ("log_prob", "filter", "impute")
 
 
 def capable(verb: str, spec: Spec) -> list[str]:
     """The peers that can do this, in order of trust; plain NumPy if there is none."""
     family, complete, single = spec.family, not spec.missing, spec.dtype == "float32"
-    if verb == "lloyd":
-        able = {"sklearn": True, "faiss": single}
+    if verb in PLAIN:
+        able = {}
+    elif verb in KMEANS:
+        able = {"sklearn": True, "faiss": single and verb == "lloyd"}
     elif spec.chain:
         known = family in (*NORMALS, "poisson", "multinomial") or (family, spec.d) == (
             "categorical",
@@ -65,8 +70,8 @@ def race(
         Entrant(peer, verb) if isinstance(peer, str) else peer
         for peer in (capable(verb, spec) if peers is None else peers)
     ]
-    kind = "kmeans" if verb == "lloyd" else "hmm" if spec.chain else "mixture"
-    make = clusters if verb == "lloyd" else generate
+    kind = "kmeans" if verb in KMEANS else "hmm" if spec.chain else "mixture"
+    make = clusters if verb in KMEANS else generate
     large = spec.rows * spec.sequences * (spec.batch or 1) >= LARGE
     case = Case(
         f"{group or kind}/{verb}/{spec}",

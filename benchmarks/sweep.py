@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.case import Case
 from benchmarks.problems import CHAINS, FAMILIES, Spec
-from benchmarks.races import capable, race
+from benchmarks.races import KMEANS, PLAIN, capable, race
 
 T = TypeVar("T")
 
@@ -35,8 +35,9 @@ def _size(rng: np.random.Generator, least: float, most: float) -> int:
 
 def _case(index: int, rng: np.random.Generator) -> Case:
     kind = _pick(rng, ["hmm", "hmm", "mixture", "mixture", "kmeans"])
-    scores = ["em", "em", "log_likelihood", "posterior"]
-    verb = _pick(rng, {"hmm": [*scores, "viterbi"], "mixture": scores, "kmeans": ["lloyd"]}[kind])
+    scores = ["em", "em", "em", "log_likelihood", "log_prob", "posterior", "impute"]
+    verbs = {"hmm": [*scores, "viterbi", "filter"], "mixture": scores, "kmeans": KMEANS}
+    verb = _pick(rng, verbs[kind])
     while True:
         spec = _spec(rng, kind)
         interfaces = ["eager", "jit", "vmap"]
@@ -74,7 +75,11 @@ def _spec(rng: np.random.Generator, kind: str) -> Spec:
 
 
 def _sound(verb: str, spec: Spec) -> bool:
-    """Whether each component has rows enough not to collapse, which libraries treat differently."""
+    """Whether a peer can do it, and no component collapses, which libraries treat differently."""
+    if verb in PLAIN and spec.family in ("full", "tied"):
+        return False
+    if verb == "impute" and not (spec.missing and spec.family in ("diag", "spherical", "poisson")):
+        return False
     needed = 10 + 5 * spec.d * (spec.family == "full") if verb in ITERATING else 0
     reaches_all = spec.chain != "left-to-right" or spec.rows >= 4 * spec.k
     return spec.rows * spec.sequences >= 2 * needed * spec.k + spec.k and reaches_all
@@ -85,12 +90,12 @@ def _affordable(verb: str, spec: Spec) -> bool:
     sets, k, d = spec.batch or 1, spec.k, spec.d
     rows = sets * spec.rows * spec.sequences
     cells = d * (1 + d / 30) if spec.family in ("full", "tied") else d
-    row = 1e-9 * (0.1 * k * (d + 8) if verb == "lloyd" else 30 * (k + d) + 3 * k * cells)
+    row = 1e-9 * (0.1 * k * (d + 8) if verb in KMEANS else 30 * (k + d) + 3 * k * cells)
     loops = 1 + k / 4
     if spec.chain:
         row += 1e-9 * k * k * (3 if spec.chain in ("dense", "sticky") else 15)
         longest = spec.rows * np.exp(2 * spec.ragged)
         loops = longest / 5 if capable(verb, spec) == ["numpy"] else spec.sequences * loops
     seconds = (rows * row + 1e-4 * sets * loops) * (STEPS if verb in ITERATING else 1)
-    width = d if verb == "lloyd" else k * d / sets + k + 4 * d
+    width = d if verb in KMEANS else k * d / sets + k + 4 * d
     return seconds <= PEER_SECONDS and rows * width <= ENTRIES

@@ -106,6 +106,23 @@ def posterior(problem: Problem, interface: str = "eager") -> Trial:
     return _trial(problem, jb.posterior, named("posterior"), interface)
 
 
+def log_prob(problem: Problem, interface: str = "eager") -> Trial:
+    return _trial(problem, jb.log_prob, named("log_prob"), interface)
+
+
+def filter(problem: Problem, interface: str = "eager") -> Trial:
+    return _trial(problem, jb.hmm.filter, named("filter"), interface)
+
+
+def impute(problem: Problem, interface: str = "eager") -> Trial:
+    return _trial(problem, jb.impute, lambda x: {"filled": getattr(x, "x", x)}, interface)
+
+
+def assign(problem: Problem, interface: str = "eager") -> Trial:
+    trials.use_precision(problem)
+    return on_device(jb.kmeans.assign, problem.location, problem.x, named("labels"), interface)
+
+
 def viterbi(problem: Problem, interface: str = "eager") -> Trial:
     return _trial(problem, jb.hmm.viterbi, lambda result: {"path": result[0]}, interface)
 

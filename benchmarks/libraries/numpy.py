@@ -150,6 +150,32 @@ def posterior(problem: Problem) -> Trial:
     return on_host(problem, lambda x: _smooth(model, _Data(problem, x))[0], named("posterior"))
 
 
+def log_prob(problem: Problem) -> Trial:
+    model = _start(problem)
+
+    def run(x: np.ndarray) -> np.ndarray:
+        data = _Data(problem, x)
+        logs = _filter(model, data)[1]
+        return np.add.reduceat(logs, data.firsts) if problem.spec.chain else logs
+
+    return on_host(problem, run, named("log_prob"))
+
+
+def filter(problem: Problem) -> Trial:
+    model = _start(problem)
+    return on_host(problem, lambda x: _filter(model, _Data(problem, x))[0], named("filter"))
+
+
+def impute(problem: Problem) -> Trial:
+    """By the mean, for a family whose location is that."""
+    model = _start(problem)
+
+    def run(x: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(x), _smooth(model, _Data(problem, x))[0] @ model.location, x)
+
+    return on_host(problem, run, named("filled"))
+
+
 def viterbi(problem: Problem) -> Trial:
     model = _start(problem)
 

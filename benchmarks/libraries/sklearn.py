@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.cluster import KMeans
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.mixture import GaussianMixture
 
 from benchmarks.case import Answer, Trial
@@ -65,3 +66,8 @@ def lloyd(problem: Problem, steps: int, estimator: type = KMeans) -> Trial:
         return model.fit(x).cluster_centers_
 
     return Trial(on_host(problem, run, dict).run, lambda centers: inertia(problem, centers))
+
+
+def assign(problem: Problem) -> Trial:
+    centers = problem.location
+    return on_host(problem, lambda x: pairwise_distances_argmin(x, centers), named("labels"))

@@ -63,7 +63,7 @@ def lloyd(
 ) -> Clustering:
     """From exactly these centres, move each to the mean of its nearest rows until they settle.
 
-    A centre without rows moves to the row farthest from its own centre.
+    A centre without rows moves to the row farthest from any centre.
 
     Args:
         centers: `(K, D)`, or `(K,)`.

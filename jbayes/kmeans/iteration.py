@@ -135,7 +135,8 @@ def _refill(centers: Array, empty: Array, x: Array, weights: Array, labels: Arra
         return centers, empty & ~chosen, distances
 
     def move_all() -> Array:
-        distances = jnp.where(weights > 0, all_distances(centers, x, labels), 0)
+        nearest = all_labels(centers, x, labels.dtype)
+        distances = jnp.where(weights > 0, all_distances(centers, x, nearest), 0)
         return lax.while_loop(lambda c: anywhere(c[1]), move_one, (centers, empty, distances))[0]
 
     return lax.cond(anywhere(empty), move_all, lambda: centers)

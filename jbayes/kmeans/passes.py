@@ -6,16 +6,17 @@ from jax.typing import DTypeLike
 
 from jbayes.kmeans.search import nearest_labels, worth_unrolling
 from jbayes.kmeans.steps import Sums, own_distances, sum_by_label
+from jbayes.numerics.arrays import even_size
 from jbayes.numerics.blocks import map_slices, sum_slices
 from jbayes.numerics.fusion import once
 from jbayes.numerics.verbs import shapes
 
 
 def search_size(centers: Array, rows: int) -> int:
-    """The rows in one block of a search: enough for threads, yet a small share of them all."""
+    """The rows in one block of a search: enough for threads, yet only a share of them all."""
     if shapes().wide:
         return block_size(centers)
-    return 1 << max(min(rows // 12, 8192, (1 << 19) // len(centers)), 512).bit_length() - 1
+    return even_size(rows, max(min(rows // 3, 8192, (1 << 19) // len(centers)), 512), 32)
 
 
 def block_size(centers: Array) -> int:

@@ -118,9 +118,7 @@ class HMM(Model):
         gather = about.kernel(workload).gather
 
         def report(steps: Steps, smoothed: Array, moves: Array) -> tuple:
-            shares, x, first = as_block(
-                (steps.counted(smoothed), steps.rows.x, steps.first)
-            )
+            shares, x, first = as_block((steps.counted(smoothed), steps.rows.x, steps.first))
             return jnp.where(first, shares, 0).sum(axis=1), moves, gather(x, shares)
 
         total, (starts, moves, statistics) = smooth(self.chain(workload), track, report, add=True)
