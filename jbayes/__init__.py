@@ -18,12 +18,13 @@ from jbayes.families import (
     TiedNormal,
 )
 from jbayes.fitting.coordinates import unconstrain
-from jbayes.fitting.expectation_maximization import em, em_step, fit
+from jbayes.fitting.expectation_maximization import em, em_step
 from jbayes.fitting.gradient_ascent import optimize
 from jbayes.fitting.gradient_checks import GradientCheck, check_gradients
 from jbayes.fitting.information import standard_errors
 from jbayes.fitting.relabelling import align, sort
 from jbayes.fitting.resampling import bootstrap
+from jbayes.fitting.restarts import fit
 from jbayes.fitting.result import Fit
 from jbayes.fitting.selection import Selection, select
 from jbayes.fitting.streaming import Batch, em_stream

@@ -14,6 +14,7 @@ from jbayes.models.scoring import posterior, receive, sample
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, matmul
 from jbayes.numerics.blocks import map_blocks, rows_first, scan_sum
 from jbayes.numerics.constraints import SIMPLEX
+from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities, finite, log
 from jbayes.numerics.verbs import require, shapes, verb
 
@@ -157,8 +158,7 @@ def estimate_bayes_error(key: Array, mixture: Mixture, n: int, loss: ArrayLike =
     >>> print(jb.decision.estimate_bayes_error(jax.random.key(0), classes, 100_000).value.round(2))
     0.16
     """
-    if n < 2:
-        raise ValueError(f"n is {n}: a standard error takes at least 2 draws")
+    check_count(n, "n", 2)
     mixture.check()
     least = _risk(posterior(mixture, sample(key, mixture, n)[1], complete=True), loss).min(axis=1)
     return Estimate(least.mean(), least.std(ddof=1) / n**0.5)

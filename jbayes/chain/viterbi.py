@@ -12,6 +12,7 @@ from jbayes.chain.forward import Filtered, forward, matrix_of, shared_matrix
 from jbayes.chain.marginals import log_beliefs
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Stream, Track, along_steps
+from jbayes.numerics.host import check_count
 
 
 def best_paths(chain: Chain, stream: Stream, *, add: bool = False) -> tuple[Array, Array]:
@@ -30,6 +31,7 @@ def best_paths(chain: Chain, stream: Stream, *, add: bool = False) -> tuple[Arra
 
 def draw_paths(key: Array, chain: Chain, stream: Stream, n: int) -> Array:
     """`(n, N)` draws. With Gumbel noise on the beliefs, the best predecessor is a random one."""
+    check_count(n, "n")
     track = stream.in_lanes(len(chain.initial))
     scores = track.layout.cut(log_beliefs(chain, stream))
 

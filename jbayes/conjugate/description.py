@@ -3,12 +3,12 @@
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jbayes.conjugate.pair import take
 from jbayes.conjugate.pairing import require_prior
 from jbayes.numerics.arrays import ArrayLike, as_float
+from jbayes.numerics.host import check_count
 from jbayes.numerics.verbs import require, verb
 from jbayes.priors import MeanAndVariance, NormalInverseGamma, NormalInverseWishart, Prior
 
@@ -51,8 +51,7 @@ def sample(key: Array, prior: Prior, n: int | None = None) -> Any:
     >>> variance.shape
     (5,)
     """
-    if n is not None and (not isinstance(n, int | np.integer) or n < 0):
-        raise ValueError(f"n is {n!r}: it sets a shape, so pass a Python integer from 0")
+    check_count(0 if n is None else n, "n", 0)
     batch = _checked(prior).batch_shape()
     return prior.broadcast(batch if n is None else (n, *batch)).draw(key)
 

@@ -10,12 +10,11 @@ from jbayes.crp.harmonic import harmonic
 from jbayes.crp.parameters import as_parameters, as_sizes
 from jbayes.crp.partitions import log_prob
 from jbayes.numerics.arrays import ArrayLike, float_type
-from jbayes.numerics.status import Status
-from jbayes.numerics.struct import Struct
+from jbayes.numerics.status import Result, Status
 from jbayes.numerics.verbs import require, verb
 
 
-class Estimate(Struct):
+class Estimate(Result):
     """The parameters under which a partition is most probable, and its log-probability there."""
 
     concentration: Array

@@ -43,9 +43,3 @@ def as_sizes(sizes: ArrayLike, dtype: np.dtype) -> Array:
             "and use jax.vmap for many restaurants"
         )
     return as_counts(sizes, "sizes", dtype)
-
-
-def check_length(length: int, name: str) -> None:
-    """Refuse anything but a whole number from 0 where it sets the shape of a result."""
-    if not isinstance(length, int | np.integer) or length < 0:
-        raise ValueError(f"{name} is {length!r}: it sets a shape, so pass a Python integer from 0")

@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.crp.parameters import as_parameters, as_sizes, check_length
+from jbayes.crp.parameters import as_parameters, as_sizes
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.host import check_count
 from jbayes.numerics.special import log_rising
 from jbayes.numerics.verbs import require, verb
 
@@ -99,7 +100,7 @@ def _as_labels(labels: ArrayLike, max_tables: int | None) -> tuple[Array, int]:
             "and use jax.vmap for many restaurants"
         )
     max_tables = len(labels) if max_tables is None else max_tables
-    check_length(max_tables, "max_tables")
+    check_count(max_tables, "max_tables", 0)
     whole = labels.astype(jnp.int32)
     require((whole == labels) & (whole >= 0), "labels", "tables are whole numbers from 0", labels)
     require(whole < max_tables, "labels", f"raise max_tables, which is {max_tables}", labels)

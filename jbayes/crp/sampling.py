@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.crp.parameters import as_parameters, check_length
+from jbayes.crp.parameters import as_parameters
 from jbayes.numerics.arrays import ArrayLike
 from jbayes.numerics.draws import log_dirichlet
+from jbayes.numerics.host import check_count
 from jbayes.numerics.verbs import verb
 
 
@@ -23,7 +24,7 @@ def sample(key: Array, n: int, concentration: ArrayLike, discount: ArrayLike = 0
     >>> tables.shape, int(tables[0])
     ((1000,), 0)
     """
-    check_length(n, "n")
+    check_count(n, "n", 0)
     concentration, discount = as_parameters(concentration, discount)
     # A key is a hash of 64 bits or more, of which `jax.random.bits` would keep only 32.
     words = jax.random.key_data(jax.random.split(key, n))
@@ -80,7 +81,7 @@ def stick_breaking(
     >>> round(float(shares.sum()), 3)
     1.0
     """
-    check_length(n, "n")
+    check_count(n, "n", 0)
     concentration, discount = as_parameters(concentration, discount)
     later = concentration + discount * jnp.arange(1, n + 1)
     beta = jnp.stack(jnp.broadcast_arrays(1 - discount, later), axis=1)

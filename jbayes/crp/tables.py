@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.crp.harmonic import expm1_over, harmonic
-from jbayes.crp.parameters import as_counts, as_parameters, check_length
+from jbayes.crp.parameters import as_counts, as_parameters
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.host import check_count
 from jbayes.numerics.verbs import verb
 
 
@@ -40,8 +41,8 @@ def num_tables_pmf(
     [0.    0.125 0.375 0.5  ]
     """
     max_tables = n if max_tables is None else max_tables
-    check_length(n, "n")
-    check_length(max_tables, "max_tables")
+    check_count(n, "n", 0)
+    check_count(max_tables, "max_tables", 0)
     concentration, discount = as_parameters(concentration, discount)
     tables = jnp.arange(max_tables + 2, dtype=discount.dtype)
     beyond = tables > max_tables

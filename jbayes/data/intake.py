@@ -12,7 +12,7 @@ from jbayes.data.packing import Sequences
 from jbayes.data.tables import is_table, read
 from jbayes.families import Family
 from jbayes.numerics.arrays import is_traced
-from jbayes.numerics.host import as_data
+from jbayes.numerics.host import as_data, first_rows
 
 #: Data up to this many rows are padded even if they have to come off the device for it.
 _SMALL = 5120
@@ -29,22 +29,10 @@ class Intake(NamedTuple):
     rows: int
     units: int
 
-    def trim(self, tree: Any, size: int | None = None, axis: int = 0) -> Any:
+    def trim(self, tree: Any, size: int | None = None) -> Any:
         """Take the padding off results with an entry for each row, or else `size` entries."""
         size = self.rows if size is None else size
-        return jax.tree.map(lambda leaf: _first(leaf, size, axis), tree)
-
-
-def _first(array: Any, size: int, axis: int) -> Any:
-    if array.shape[axis] == size:
-        return array
-    part = (slice(None),) * axis + (slice(size),)
-    # Slicing on the device would compile once for every length.
-    return (
-        array[part]
-        if is_traced(array)
-        else jax.device_put(np.asarray(array)[part], array.sharding if array.committed else None)
-    )
+        return jax.tree.map(lambda leaf: first_rows(leaf, size), tree)
 
 
 def take_in(

@@ -14,7 +14,8 @@ from jbayes.crp.parameters import as_parameters
 from jbayes.dp.diagnostics import effective_sample_size, rhat
 from jbayes.families import MultivariateNormal, Normal
 from jbayes.numerics.arrays import ArrayLike, as_float, is_traced
-from jbayes.numerics.status import Status
+from jbayes.numerics.host import check_count
+from jbayes.numerics.status import Result, Status
 from jbayes.numerics.struct import Struct, static
 from jbayes.numerics.verbs import require
 from jbayes.priors import Gamma, Prior
@@ -71,7 +72,7 @@ class Clusters(Struct):
     concentration: Array
 
 
-class Posterior(Struct):
+class Posterior(Result):
     """What `sample_posterior` returns. `print` it for a report, and index a batch of them.
 
     Attributes:
@@ -103,15 +104,9 @@ class Posterior(Struct):
     def max_clusters(self) -> int:
         return self.clusters.sizes.shape[-1]
 
-    def __getitem__(self, index: Any) -> "Posterior":
-        if not jnp.ndim(self.status):
-            raise TypeError("this is one posterior, not a batch: index its labels for one draw")
-        return take(self, index)
-
     def spaced(self, most: int, *, labels: bool = False) -> tuple[Clusters, Any]:
         """Up to `most` evenly spaced stored draws on one axis, with their labels if asked for."""
-        if not isinstance(most, int | np.integer) or most < 1:
-            raise ValueError(f"draws is {most!r}: pass a positive Python integer")
+        check_count(most, "draws")
         if labels and self.labels is None:
             raise ValueError("the posterior has no labels: sample it with keep_labels=True")
         self.require_sound()

@@ -20,7 +20,7 @@ from jbayes.families.protocol import Workload
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, is_traced
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.blocks import rows_first
-from jbayes.numerics.host import as_data
+from jbayes.numerics.host import as_data, check_count
 from jbayes.numerics.progress import reporter
 from jbayes.numerics.status import Status
 from jbayes.numerics.verbs import all_well, poison, shapes, verb
@@ -83,8 +83,7 @@ def sample_posterior(
     sizes = {"draws": draws, "warmup": warmup, "chains": chains, "max_clusters": max_clusters}
     for name, size in (sizes | {"thin": 1 if thin is None else thin}).items():
         least = 0 if name == "warmup" else 1
-        if not isinstance(size, int | np.integer) or size < least:
-            raise ValueError(f"{name} is {size!r}: pass a Python integer from {least}")
+        check_count(size, name, least)
     x = as_data(x)
     if not x.ndim or not x.size:
         raise ValueError(f"x has shape {x.shape}: it needs at least one row")

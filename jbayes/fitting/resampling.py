@@ -17,6 +17,7 @@ from jbayes.fitting.result import Fit, receive_fit
 from jbayes.models.base import Model
 from jbayes.numerics.arrays import ArrayLike, is_traced, select
 from jbayes.numerics.batching import map_in_groups
+from jbayes.numerics.host import check_count
 from jbayes.numerics.progress import progress_bar
 from jbayes.numerics.status import Status
 from jbayes.numerics.verbs import all_well, shapes, verb
@@ -51,8 +52,7 @@ def bootstrap(
     >>> print(rates.shape, rates.std().round(1))
     (400, 1) 0.4
     """
-    if not isinstance(replicates, int | np.integer) or replicates < 1:
-        raise ValueError(f"replicates is {replicates!r}: it must be a Python integer from 1")
+    check_count(replicates, "replicates")
     fit, intake = receive_fit(fit, x, sample_weight=sample_weight, labels=labels, pad=False)
     schedule = Schedule(max_iter, True, progress)
     return _bootstrap(key, fit, _written_out(intake.data), tol, replicates, schedule)

@@ -1,6 +1,5 @@
 """The result of a fit."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -15,15 +14,14 @@ from jbayes.fitting.options import Options
 from jbayes.models.base import Model
 from jbayes.models.scoring import receive
 from jbayes.numerics.arrays import is_traced
-from jbayes.numerics.status import Status
-from jbayes.numerics.struct import Struct
+from jbayes.numerics.status import Result, Status
 from jbayes.numerics.verbs import require
 
 #: A component with less than this share of one row is empty.
 _EMPTY = 1e-3
 
 
-class Fit(Struct):
+class Fit(Result):
     """A fitted model and how the fit went. Under `vmap`, `fits[i]` is one of the batch."""
 
     model: Any
@@ -76,22 +74,6 @@ class Fit(Struct):
         rows = data.totals(self.num_rows.dtype)[0]
         rule = "it differs from the fit's, so pass the same x and sample_weight"
         require(abs(rows - self.num_rows) <= 1e-4 * rows, "the weighted number of rows", rule, rows)
-
-    def __len__(self) -> int:
-        if not self.status.ndim:
-            raise TypeError("this is one fit, not a batch")
-        return len(self.status)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getitem__(self, index: Any) -> "Fit":
-        if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
-            raise IndexError(f"there is no fit {index} in a batch of {len(self)}")
-        return jax.tree.map(lambda leaf: leaf[index], self)
-
-    def __iter__(self) -> Iterator["Fit"]:
-        return (self[i] for i in range(len(self)))
 
     def __repr__(self) -> str:
         if is_traced(self) or not hasattr(self.status, "ndim"):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jbayes.fitting.expectation_maximization import fit
+from jbayes.fitting.restarts import fit
 from jbayes.fitting.result import Fit, merit
 from jbayes.models.base import Model
 from jbayes.numerics.status import Status

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jbayes.chain import marginals
@@ -17,6 +16,7 @@ from jbayes.models.markov import HMM
 from jbayes.models.scoring import receive
 from jbayes.numerics.arrays import ArrayLike, einsum, matmul
 from jbayes.numerics.blocks import map_blocks, rows_first, rows_last
+from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities
 from jbayes.numerics.struct import Struct
 from jbayes.numerics.tails import first_crossing
@@ -110,8 +110,7 @@ def forecast(model: HMM, x: Any, steps: int) -> Forecast:
     >>> print(ahead.mean.round(3), ahead.quantile(0.9))
     [5.  2.5] [13. 11.]
     """
-    if not isinstance(steps, int | np.integer) or steps < 1:
-        raise ValueError(f"steps is {steps!r}: it must be a Python integer from 1")
+    check_count(steps, "steps")
     model, intake = receive(model, x, kind=HMM)
     many = isinstance(x, Sequences)
     result = _forecast(model, intake.data, steps, many)

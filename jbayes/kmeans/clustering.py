@@ -9,11 +9,9 @@ from jax import Array
 from jbayes.kmeans.inputs import (
     as_centers,
     as_points,
-    check_count,
     checked_rows,
     checked_weights,
     padded,
-    trimmed,
 )
 from jbayes.kmeans.iteration import Run, iterate
 from jbayes.kmeans.passes import all_distances, all_labels, total_counts
@@ -21,6 +19,7 @@ from jbayes.kmeans.result import Clustering
 from jbayes.kmeans.seeding import seed_rows
 from jbayes.numerics.arrays import ArrayLike, float_type
 from jbayes.numerics.batching import grouped_under_vmap, map_in_groups
+from jbayes.numerics.host import check_count, first_rows
 from jbayes.numerics.verbs import all_well, require, shapes, verb
 
 _OVERFLOW = "its squared distances from the centres overflow: rescale the data"
@@ -50,7 +49,7 @@ def fit(
     check_count(max_iter, "max_iter", 0)
     x = as_points(x, "x", k)
     found = _fit(key, *padded(x, sample_weight, k, (key, tol)), k, restarts, max_iter, tol)
-    return found.replace(labels=trimmed(found.labels, len(x)))
+    return found.replace(labels=first_rows(found.labels, len(x)))
 
 
 def lloyd(
@@ -80,7 +79,7 @@ def lloyd(
     x = as_points(x, "x")
     centers = as_centers(centers, x)
     found = _lloyd(centers, *padded(x, sample_weight, len(centers), (centers, tol)), max_iter, tol)
-    return found.replace(labels=trimmed(found.labels, len(x)))
+    return found.replace(labels=first_rows(found.labels, len(x)))
 
 
 def seed(key: Array, x: ArrayLike, k: int, *, sample_weight: ArrayLike | None = None) -> Array:
@@ -106,7 +105,7 @@ def assign(centers: ArrayLike, x: ArrayLike) -> Array:
     """
     x = as_points(x, "x")
     centers = as_centers(centers, x)
-    return trimmed(_assign(centers, padded(x, None, len(centers), centers)[0]), len(x))
+    return first_rows(_assign(centers, padded(x, None, len(centers), centers)[0]), len(x))
 
 
 @verb("k", "restarts", "max_iter", tuned=True)

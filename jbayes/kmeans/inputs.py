@@ -16,11 +16,6 @@ from jbayes.numerics.verbs import require
 _MOST_PADDED = 8192
 
 
-def check_count(value: int, name: str, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} is {value!r}: pass a Python integer from {least}")
-
-
 def as_points(values: ArrayLike, name: str, fewest: int = 1) -> Array:
     """An `(N, D)` or `(N,)` array."""
     points = as_data(values, name)
@@ -57,13 +52,6 @@ def padded(x: Array, sample_weight: ArrayLike | None, k: int, others: Any) -> tu
         np.concatenate([x, x[-1:].repeat(extra, axis=0)]),
         np.concatenate([weights, np.zeros(extra, weights.dtype)]),
     )
-
-
-def trimmed(labels: Array, n: int) -> Array:
-    """The labels of the rows that were given. Cutting them on the host compiles nothing."""
-    if len(labels) == n:
-        return labels
-    return labels[:n] if is_traced(labels) else jax.device_put(np.asarray(labels)[:n])
 
 
 def checked_rows(points: Array, name: str, dtype: np.dtype) -> Array:

@@ -1,14 +1,11 @@
 """What k-means returns."""
 
-from typing import Any
-
-import jax
 from jax import Array
 
-from jbayes.numerics.struct import Struct
+from jbayes.numerics.status import Result
 
 
-class Clustering(Struct):
+class Clustering(Result):
     """Centres, with the labels and the score that belong to exactly these centres."""
 
     #: `(K, D)`, or `(K,)` for data of shape `(N,)`.
@@ -23,11 +20,3 @@ class Clustering(Struct):
     status: Array
     #: How many times the centres were moved.
     iterations: Array
-
-    def __getitem__(self, index: Any) -> "Clustering":
-        """One result, or several, from a batch made by `vmap`."""
-        if not self.status.ndim:
-            raise TypeError("this is one clustering, not a batch: read its fields by name")
-        if isinstance(index, int):
-            index = range(len(self.status))[index]  # JAX would clamp it, and iterate for ever
-        return jax.tree.map(lambda leaf: leaf[index], self)

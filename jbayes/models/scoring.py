@@ -14,6 +14,7 @@ from jbayes.families.protocol import Workload
 from jbayes.models.base import Model
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type
 from jbayes.numerics.blocks import map_blocks, rows_first, rows_last
+from jbayes.numerics.host import check_count
 from jbayes.numerics.verbs import shapes, verb
 
 
@@ -126,8 +127,7 @@ def sample(key: Array, model: Model, n: int) -> tuple[Array, Any]:
     >>> print(labels, x)
     [0 0 0] [1 1 1]
     """
-    if n < 1:
-        raise ValueError(f"n is {n}: it must be at least 1")
+    check_count(n, "n")
     model = cast_floats(model, float_type(model.values()))
     model.check()
     label_key, row_key = jax.random.split(key)

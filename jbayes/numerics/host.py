@@ -15,6 +15,23 @@ class Unreadable(str):
     """The error of a column without numbers. It is raised only if a model asks for the column."""
 
 
+def check_count(value: Any, name: str, least: int = 1) -> None:
+    """Refuse anything but a concrete whole number where it sets a shape."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(
+            f"{name} is {value!r}: it sets a shape, so pass a Python integer from {least}"
+        )
+
+
+def first_rows(array: Any, size: int) -> Any:
+    """`array[:size]`, by way of the host: slicing on the device compiles once for every length."""
+    if len(array) == size:
+        return array
+    if is_traced(array):
+        return array[:size]
+    return jax.device_put(np.asarray(array)[:size], array.sharding if array.committed else None)
+
+
 def as_data(x: ArrayLike, name: str = "x") -> Any:
     """Observations as an array. Host data become NumPy floats, if the float type can hold them."""
     if isinstance(x, jax.Array):

@@ -37,6 +37,7 @@ def progress_bar(name: str, run: Callable[[Callable], R], show: bool) -> R:
         return run(lambda advance: None)
     report = reporter(name)
     result = run(report)
+    # The last report reads the result, or it might run before the others.
     last = jax.tree.leaves(result)[0]
     report(0, anywhere((last == last) | (last != last)))
     return result

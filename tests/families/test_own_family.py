@@ -65,6 +65,7 @@ def test_gradient_checks_catch_a_wrong_derivative_and_wrong_statistics():
     assert right.ok and "agree" in repr(right)
     assert not derivative.ok and derivative.finite_differences["components.rate"] > 0.1
     assert not statistics.ok and statistics.statistics["components.rate"] > 0.01
+    assert statistics.disagreement["components.rate"] > statistics.disagreement["weights"]
     assert statistics.finite_differences["components.rate"] < statistics.tolerance
 
 
