@@ -1,5 +1,6 @@
 """Codes for text and categorical columns."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ def _columns(frame: Any) -> dict[str, Any]:
 def _clean(cell: Any) -> Any:
     """A plain Python value that a saved file can hold, or None if the cell is missing."""
     if isinstance(cell, str):
-        return str(cell).strip() or None
+        return unicodedata.normalize("NFC", str(cell).strip()) or None
     if is_missing(cell):
         return None
     cell = cell.item() if isinstance(cell, np.generic) else cell
@@ -68,27 +69,30 @@ def _cells(column: Any) -> list:
 
 
 def _levels(name: str, column: Any) -> tuple | None:
-    if (declared := getattr(getattr(column, "dtype", None), "categories", None)) is not None and (
-        hasattr(declared, "to_list")
-    ):
+    declared = getattr(getattr(column, "dtype", None), "categories", None)
+    if hasattr(declared, "to_list"):
         return tuple(dict.fromkeys(level for level in _cells(declared) if level is not None))
-    cells = np.asarray(column, dtype=None if hasattr(column, "dtype") else object)
-    if not is_categorical(column) and (
-        cells.dtype.kind not in "OUT"
-        or not any(isinstance(c, str) and c.strip() for c in cells.flat)
-    ):
+    raw = np.asarray(column, dtype=None if hasattr(column, "dtype") else object)
+    if raw.dtype.kind not in "OUT" or not any(isinstance(c, str) and c.strip() for c in raw.flat):
         return None
-    levels = set(_cells(column)) - {None}
-    if text := sorted(
-        level for level in levels if isinstance(level, str) and not _is_number(level)
-    ):
-        numbers = len(levels) - len(text)
-        if numbers > max(20, 4 * len(text)):
-            raise ValueError(
-                f"column {name!r} holds {numbers} numbers and the text {text[0]!r}: if that marks "
-                "a missing cell, read it as one; if all are levels, make the column categorical"
-            )
-    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+    cells = [cell for cell in _cells(column) if cell is not None]
+    levels = tuple(sorted(set(cells), key=lambda level: (isinstance(level, str), level)))
+    if not is_categorical(column):
+        _refuse_accidents(name, levels, len(cells))
+    return levels
+
+
+def _refuse_accidents(name: str, levels: tuple, cells: int) -> None:
+    """Refuse measurements that stray text has turned into levels, and one level spelled twice."""
+    remedy = "or make the column categorical if these are all levels"
+    text = [level for level in levels if isinstance(level, str) and not _is_number(level)]
+    if len(levels) - len(text) > max(min(20, cells / 2), 3, 2 * len(text)):
+        found = f"numbers and the text {text[0]!r}" if text else "numbers written as text"
+        raise ValueError(f"column {name!r} holds {found}: read it as numbers, {remedy}")
+    spellings: dict[str, str] = {}
+    for level in text:
+        if (other := spellings.setdefault(level.casefold(), level)) != level:
+            raise ValueError(f"column {name!r} holds {other!r} and {level!r}: choose one, {remedy}")
 
 
 def _is_number(text: str) -> bool:

@@ -59,8 +59,7 @@ def take_in(
     labels = labels.x if isinstance(labels, Sequences) else labels
     labels = _vector(labels, "labels", shape, "row")
     weight = _vector(sample_weight, "sample_weight", (units,), "sequence" if sequential else "row")
-    data = Dataset(x, labels, weight, lengths, period, packed.padded, complete=False)
-    if not is_traced((x, lengths)):
+    if concrete := not is_traced((x, lengths)):
         gaps = any(
             _has_gaps(leaf, lengths if packed.padded else None) for leaf in jax.tree.leaves(x)
         )
@@ -70,10 +69,10 @@ def take_in(
             )
         complete = not gaps
     whole = all(leaf.dtype.kind in "biu" for leaf in jax.tree.leaves(x))
-    data = data.replace(complete=bool(complete) or whole)
+    data = Dataset(x, labels, weight, lengths, period, packed.padded, bool(complete) or whole)
     if family.is_unsized:
         family = family.adapted(_real_rows(data))
-    if pad and not packed.period and not is_traced(data):
+    if pad and not packed.period and concrete and not is_traced((labels, weight)):
         data = _bucketed(data, units, sequential, k)
     return Intake(family, data, shape[0], units)
 

@@ -74,7 +74,7 @@ class MultivariateNormal(BlockFamily):
     def width(self, workload: Workload) -> int:
         d = self.mean.shape[1]
         paired = self._expands(workload) and len(self._matrices) > 1
-        return d * d if not workload.complete else d * d // 4 + d if paired else d
+        return 8 * d * d if not workload.complete else d * d // 4 + d if paired else d
 
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
         count, first, second = statistics

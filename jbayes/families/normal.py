@@ -101,6 +101,9 @@ class Normal(BlockFamily):
         accurate = moments.can_expand((2 * offset**2 / variance + 1).sum(axis=1), d)
         return Routes(accurate, expanded, recentered, centered).kernel()
 
+    def width(self, workload: Workload) -> int:
+        return 2 * self.mean[0].size
+
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
         count, first, second = (sums.reshape(self.mean.shape) for sums in statistics)
         degrees, scatter = self._pool(count), jnp.zeros_like(self.variance)

@@ -18,7 +18,7 @@ einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf is under a JAX transformation, where its value cannot be read."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+    return any(issubclass(kind, jax.core.Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
 
 
 def float_type(*trees: Any) -> np.dtype:

@@ -134,7 +134,7 @@ def verb(*static: str, tuned: bool = False) -> Callable[[Callable[P, R]], Callab
                 )
             sizes = _device_shapes(leaves)
             result, ok = compiled(sizes, options, arrays)
-            if not is_traced(ok) and not ok:
+            if not isinstance(ok, jax.core.Tracer) and not np.asarray(ok):
                 with _within(_Call(sizes, None)), without_mesh():
                     function(**jax.tree.map(gathered, arrays), **dict(options))
             return result

@@ -92,3 +92,22 @@ def test_methods_without_column_names_refuse_a_frame():
         jb.conjugate.update(jb.priors.Gamma([1, 5], 1), frame)
     with pytest.raises(ValueError, match="go by position"):
         jb.dp.sample_posterior(KEY, jb.DPMixture(), frame)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["31", "45", "#DIV/0!", "27", "52"], "numbers and the text '#DIV/0!'"),
+        ([" 31", " 45", " ", " 27", " 52"], "numbers written as text"),
+        (["Yes", "no", "yes"], "'Yes' and 'yes'"),
+    ],
+)
+def test_accidental_levels_are_refused_unless_declared(cells, message):
+    with pytest.raises(ValueError, match=message):
+        jb.encode({"q": cells})
+    assert "q" in jb.encode({"q": pd.Categorical(cells)})[1].levels
+
+
+def test_scales_with_a_worded_answer_and_both_forms_of_an_accent():
+    assert jb.encode({"q": 3 * ["1", "2", "3", "4", "5+"]})[1].num_symbols == {"q": 5}
+    assert jb.encode({"q": ["\u00e9", "e\u0301"]})[0]["q"].tolist() == [0, 0]
