@@ -68,7 +68,7 @@ def read(family: Family, x: Any, name: str = "x", *, axis: int = 1) -> tuple[Fam
     numbers = {key: as_data(pick(columns, key, reader), f"{name}[{key!r}]") for key in names}
     _check_lengths(numbers, name, axis)
     arrays = list(numbers.values())
-    stack = np.stack if all(isinstance(array, np.ndarray) for array in arrays) else jnp.stack
+    stack: Any = np.stack if all(isinstance(array, np.ndarray) for array in arrays) else jnp.stack
     if any(array.ndim != axis for array in arrays):
         raise ValueError(f"{reader} takes one number a row from each column of {name}: use Product")
     return family.replace(columns=names), stack(arrays, axis=axis)
