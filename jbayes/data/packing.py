@@ -102,7 +102,8 @@ def sequences(x: Any, lengths: ArrayLike = None) -> Sequences:
 
 
 def _as_lengths(lengths: ArrayLike) -> Any:
-    lengths = jnp.asarray(lengths) if is_traced(lengths) else np.asarray(lengths)
+    if not isinstance(lengths, jax.Array):  # which may span processes, and then cannot be read
+        lengths = jnp.asarray(lengths) if is_traced(lengths) else np.asarray(lengths)
     if lengths.ndim != 1 or not len(lengths) or lengths.dtype.kind not in "iu":
         raise ValueError("lengths must hold one integer for each sequence")
     return lengths.astype(np.int32)
