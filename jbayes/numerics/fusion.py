@@ -1,4 +1,4 @@
-"""Steer how the CPU's compiler fuses operations. A GPU's is best left alone."""
+"""Steer how the compiler fuses operations. A GPU's is mostly best left alone."""
 
 import functools
 
@@ -17,8 +17,11 @@ def once(array: Array) -> Array:
 
 
 def laid_out(array: Array) -> Array:
-    """`once`, for a transposition: only a flat array leaves no layout in which to put it off."""
-    return once(array.ravel()).reshape(array.shape)
+    """Transpose a block here and now: only a flat array leaves no layout in which to put it off.
+
+    A GPU needs this too, or its compiler transposes a copy of all the data instead.
+    """
+    return lax.optimization_barrier(array.ravel()).reshape(array.shape)
 
 
 def add_up(terms: Array, most: int = _SUMMED) -> Array:
