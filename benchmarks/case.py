@@ -9,7 +9,7 @@ Answer = Mapping[str, Any]
 
 #: Import names.
 JAX_LIBRARIES = ("jbayes", "dynamax", "gmmx")
-LIBRARIES = (*JAX_LIBRARIES, "hmmlearn", "sklearn", "faiss", "stepmix", "numba", "numpy")
+LIBRARIES = (*JAX_LIBRARIES, "hmmlearn", "sklearn", "faiss", "stepmix", "numba", "torch", "numpy")
 
 
 class Trial(NamedTuple):

@@ -18,6 +18,9 @@ def watch() -> Callable[[], int | None]:
     if device is not None and device.platform != "cpu" and device.memory_stats():
         held = device.memory_stats()["bytes_in_use"]
         return lambda: device.memory_stats()["peak_bytes_in_use"] - held
+    if "torch" in sys.modules and (cuda := sys.modules["torch"].cuda).is_available():
+        held = cuda.memory_allocated()
+        return lambda: cuda.max_memory_allocated() - held
     with contextlib.suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)  # Or freed pages would be reused unseen.
     try:

@@ -157,7 +157,7 @@ def test_patterns_pick_cases(capsys):
     assert groups == ["hmm", "restaurant", "restaurant", "restaurant"]
 
 
-@pytest.mark.parametrize("arguments", [["no-such-case"], ["--only", "torch"], ["--sweep", "0"]])
+@pytest.mark.parametrize("arguments", [["no-such-case"], ["--only", "matlab"], ["--sweep", "0"]])
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)

@@ -49,4 +49,5 @@ GPU_CASES = [
     race("em", chains(4096, 1000, 8, 4), steps=20, peers=["dynamax"]),
     race("em", chains(512, 1000, 64, 8), steps=10, peers=["dynamax"]),
     race("viterbi", chains(4096, 1000, 8, 4), peers=["dynamax"]),
+    race("em", chains(1, 300, 3, 1, 25_600), steps=20, interfaces=["vmap"], peers=["dynamax"]),
 ]

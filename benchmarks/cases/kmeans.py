@@ -12,3 +12,8 @@ CASES = [race("lloyd", Spec("diag", 1_000_000, k=16, d=2), 3, steps=20)] + [
         Spec("diag", 100_000, k=256, d=128, separation=16),
     ]
 ]
+
+GPU_CASES = [
+    race("lloyd", Spec("diag", 10_000_000, k=16, d=2), steps=20, peers=["torch"]),
+    race("lloyd", Spec("diag", 500_000, k=256, d=128, separation=16), steps=20, peers=["torch"]),
+]

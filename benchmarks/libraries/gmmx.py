@@ -15,21 +15,21 @@ from benchmarks.trials import named, on_device, to_goal
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
-def _trial(problem: Problem, function: Callable, answer: Callable) -> Trial:
+def _trial(problem: Problem, function: Callable, answer: Callable, batching: str = "map") -> Trial:
     # Its classes check shapes when they are unflattened, so only plain arrays can be batched.
     def run(start: tuple, x: jax.Array) -> Any:
         return function(GaussianMixtureModelJax.from_squeezed(*start, problem.spec.family), x)
 
     start = (problem.location, problem.spread, problem.weights)
-    return on_device(run, start, problem.x, answer, "map" if problem.spec.batch else "jit")
+    return on_device(run, start, problem.x, answer, batching if problem.spec.batch else "jit")
 
 
-def em(problem: Problem, steps: int) -> Trial:
+def em(problem: Problem, steps: int, batching: str = "map") -> Trial:
     def run(model: Any, x: jax.Array) -> Answer:
         fitted = EMFitter(max_iter=steps, tol=0).fit(x, model).gmm
         return {"location": fitted.means, "weights": fitted.weights}
 
-    return _trial(problem, run, dict)
+    return _trial(problem, run, dict, batching)
 
 
 def log_likelihood(problem: Problem) -> Trial:
