@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from benchmarks.calls.call import as_case, every_call
 from benchmarks.case import Case
 from benchmarks.problems import CHAINS, FAMILIES, Spec
 from benchmarks.races import KMEANS, PLAIN, capable, race
@@ -21,8 +22,16 @@ ENTRIES = 5e7
 
 
 def draw(count: int, seed: int) -> list[Case]:
-    """Case i depends only on the seed and on i, so a pattern can pick it out again."""
-    return [_case(index, np.random.default_rng([seed, index])) for index in range(count)]
+    """Races of the main verbs, by turns with each of the other verbs.
+
+    Case i depends only on the seed and on i, so a pattern can pick it out again.
+    """
+    names, cases = list(every_call()), []
+    for index in range(count):
+        rng = np.random.default_rng([seed, index])
+        case, interface = _call(names[index // 2 % len(names)], rng) if index % 2 else _race(rng)
+        cases.append(replace(case, name=f"{case.name}-{interface}@{index:03}"))
+    return cases
 
 
 def _pick(rng: np.random.Generator, options: Sequence[T]) -> T:
@@ -33,7 +42,16 @@ def _size(rng: np.random.Generator, least: float, most: float) -> int:
     return round(least * (most / least) ** rng.random())
 
 
-def _case(index: int, rng: np.random.Generator) -> Case:
+def _call(name: str, rng: np.random.Generator) -> tuple[Case, str]:
+    call = every_call()[name]
+    interface = _pick(rng, call.interfaces)
+    while True:
+        spec = replace(_spec(rng, "kmeans"), batch=_size(rng, 2, 500) * (interface == "vmap"))
+        if (spec.batch or 1) * call.cost(spec.rows, spec.k, spec.d) <= 1e9 * PEER_SECONDS / 2:
+            return as_case(name, spec, interface), interface
+
+
+def _race(rng: np.random.Generator) -> tuple[Case, str]:
     kind = _pick(rng, ["hmm", "hmm", "mixture", "mixture", "kmeans"])
     scores = ["em", "em", "em", "log_likelihood", "log_prob", "posterior", "impute"]
     verbs = {"hmm": [*scores, "viterbi", "filter"], "mixture": scores, "kmeans": KMEANS}
@@ -48,8 +66,7 @@ def _case(index: int, rng: np.random.Generator) -> Case:
         if _sound(verb, spec) and _affordable(verb, spec):
             break
     steps = STEPS if verb in ITERATING else None
-    case = race(verb, spec, steps=steps, interfaces=[interface], tolerance=1e-2)
-    return replace(case, name=f"{case.name}-{interface}@{index:03}")
+    return race(verb, spec, steps=steps, interfaces=[interface], tolerance=1e-2), interface
 
 
 def _spec(rng: np.random.Generator, kind: str) -> Spec:

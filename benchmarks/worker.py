@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import memory
-from benchmarks.case import Answer, Entrant, Trial
+from benchmarks.case import JAX_LIBRARIES, Answer, Entrant, Trial
 
 #: Short calls are repeated for this long, and their mean is one sample.
 SAMPLE_SECONDS = 0.03
@@ -81,7 +81,10 @@ class Bench:
         if isinstance(setup, str):
             module = importlib.import_module(f"benchmarks.libraries.{entrant.library}")
             setup = getattr(module, setup)
-        trial = self._trials[entrant.label] = setup(problem, **entrant.options)
+        trial = setup(problem, **entrant.options)
+        if entrant.library in JAX_LIBRARIES:
+            trial = _awaited(trial)
+        self._trials[entrant.label] = trial
         peak = memory.watch()
         seconds, result = _time(trial)
         return seconds, peak(), {k: np.asarray(v) for k, v in trial.answer(result).items()}
@@ -104,12 +107,14 @@ class Bench:
             jax.config.update("jax_enable_x64", False)
 
 
+def _awaited(trial: Trial) -> Trial:
+    wait = importlib.import_module("jax").block_until_ready
+    return trial._replace(run=lambda: wait(trial.run()))
+
+
 def _time(trial: Trial) -> tuple[float, Any]:
-    jax = sys.modules.get("jax")
     start = time.perf_counter()
     result = trial.run()
-    if jax:
-        jax.block_until_ready(result)
     return time.perf_counter() - start, result
 
 

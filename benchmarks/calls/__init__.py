@@ -1,0 +1,1 @@
+"""The sweep's other verbs, each on arrays of one kind beside its plainest fast equivalent."""
