@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.kmeans.inputs import (
+    OVERFLOW,
     as_centers,
     as_points,
     checked_rows,
@@ -17,12 +18,10 @@ from jbayes.kmeans.iteration import Run, iterate
 from jbayes.kmeans.passes import all_distances, all_labels, total_counts
 from jbayes.kmeans.result import Clustering
 from jbayes.kmeans.seeding import seed_rows
-from jbayes.numerics.arrays import ArrayLike, float_type
-from jbayes.numerics.batching import grouped_under_vmap, map_in_groups
+from jbayes.numerics.arrays import ArrayLike, einsum, float_type
+from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap, map_in_groups
 from jbayes.numerics.host import check_count, first_rows
 from jbayes.numerics.verbs import all_well, require, shapes, verb
-
-_OVERFLOW = "its squared distances from the centres overflow: rescale the data"
 
 
 def fit(
@@ -150,7 +149,13 @@ def _assign(centers: Array, x: Array) -> Array:
     dtype = float_type(centers, x)
     centers, rows = checked_rows(centers, "centers", dtype), checked_rows(x, "x", dtype)
     labels = all_labels(centers, rows)
-    require(jnp.isfinite(all_distances(centers, rows, labels)), "x", _OVERFLOW)
+    squares = sum(einsum("nd,nd->", points, points) for points in (centers, rows))
+    representable = fast_or_exact(
+        jnp.isfinite(2 * squares),
+        lambda: jnp.ones_like(labels, bool),
+        lambda: jnp.isfinite(all_distances(centers, rows, labels)),
+    )
+    require(representable, "x", OVERFLOW)
     return labels
 
 
@@ -166,7 +171,7 @@ def _sound(tol: Array) -> Array:
 
 
 def _finish(run: Run, labels: Array, weights: Array, x: Array) -> Clustering:
-    require(jnp.isfinite(run.inertia), "x", _OVERFLOW)
+    require(jnp.isfinite(run.inertia), "x", OVERFLOW)
     counts = total_counts(run.centers, weights, labels)
     centers = run.centers.reshape(-1, *x.shape[1:])
     return Clustering(centers, labels, run.inertia, counts, run.status, run.iterations)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.numerics.arrays import matmul
+from jbayes.numerics.fusion import once
 from jbayes.numerics.verbs import shapes
 
 
@@ -47,13 +48,13 @@ class Expansion(NamedTuple):
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """The squared distances, `(N, K)`, and |x|^2, `(N,)`, for rows `(N, D)`."""
-        moved = x - self.origin
-        norms = row_dots(moved, moved)
+        moved = once(x - self.origin)
+        norms = once(row_dots(moved, moved))
         return matmul(moved, self.slopes) + self.intercepts + norms[:, None], norms
 
 
 def row_dots(a: Array, b: Array) -> Array:
     """The product of each row of `a` with that of `b`. A CPU reduces short rows slowly."""
-    if a.shape[1] > 4:
+    if a.shape[1] > 16:
         return jnp.sum(a * b, axis=1)
     return jnp.asarray(sum(a[:, d] * b[:, d] for d in range(a.shape[1])))

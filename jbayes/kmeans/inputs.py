@@ -8,12 +8,13 @@ import numpy as np
 from jax import Array
 
 from jbayes.numerics.arrays import ArrayLike, is_traced
-from jbayes.numerics.blocks import require_each
-from jbayes.numerics.host import as_data
+from jbayes.numerics.host import as_data, extended, padded_size
 from jbayes.numerics.verbs import require
 
-#: Host data of up to this many rows is padded, coarsely where that is cheap, to spare compilations.
+#: Host data of up to this many rows is padded, to spare compilations.
 _MOST_PADDED = 8192
+_FINITE = "k-means needs finite numbers: drop or fill the row"
+OVERFLOW = "its squared distances from the centres overflow: rescale the data"
 
 
 def as_points(values: ArrayLike, name: str, fewest: int = 1) -> Array:
@@ -45,19 +46,18 @@ def padded(x: Array, sample_weight: ArrayLike | None, k: int, others: Any) -> tu
         raise ValueError(f"sample_weight has shape {weights.shape}, but x has {len(x)} rows")
     if isinstance(x, jax.Array) or len(x) > _MOST_PADDED or is_traced((weights, others)):
         return x, weights
-    weights = np.ones(len(x), bool) if weights is None else np.asarray(weights)
-    octave = 1 << (len(x) - 1).bit_length()
-    extra = -len(x) % max(64, octave if octave * (k + x[0].size) <= 1 << 16 else octave // 8)
-    return (
-        np.concatenate([x, x[-1:].repeat(extra, axis=0)]),
-        np.concatenate([weights, np.zeros(extra, weights.dtype)]),
-    )
+    size = padded_size(len(x), k + x[0].size)
+    weights = np.ones(len(x), bool) if weights is None else weights
+    return extended(x, size), extended(weights, size, 0)
 
 
 def checked_rows(points: Array, name: str, dtype: np.dtype) -> Array:
     """Finite floats of shape `(N, D)`."""
     points = points.astype(dtype)
-    require_each(jnp.isfinite, points, name, "k-means needs finite numbers: drop or fill the row")
+    if not is_traced(points):
+        require(jnp.isfinite(points), name, _FINITE, points)
+    # The sum fails with any of its terms, and takes a third of the time of a look at each.
+    require(jnp.isfinite(points.sum()), name, OVERFLOW)
     return points if points.ndim == 2 else points[:, None]
 
 

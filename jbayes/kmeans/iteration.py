@@ -103,7 +103,7 @@ def _update_sums(
     state: State, x: Array, weights: Array, labels: Array, moved: Flagged
 ) -> tuple[Sums, Array]:
     """Transfer the changed rows, unless they are many or subtraction would cost three digits."""
-    many = (state.iterations == 0) | (moved.total > len(x) // 8)
+    many = (state.iterations == 0) | (moved.total > len(x) // 10)
     moved = moved._replace(total=jnp.where(many, 0, moved.total))
     sums = transfer(state.sums, state.centers, x, weights, state.labels, labels, moved)
     cancelled = jnp.any(~(_spread(sums) >= state.peak / 32) | (sums.mass < state.sums.mass / 1024))

@@ -16,13 +16,14 @@ def search_size(centers: Array, rows: int) -> int:
     """The rows in one block of a search: enough for threads, yet only a share of them all."""
     if shapes().wide:
         return block_size(centers)
-    return even_size(rows, max(min(rows // 3, 8192, (1 << 19) // len(centers)), 512), 32)
+    most = min((1 << 21) // max(centers.shape[1], 4 * len(centers)), 16384)
+    return even_size(rows, max(min(rows // 3, most), 512), 32)
 
 
 def block_size(centers: Array) -> int:
     """The rows in one block of any other pass. Only a GPU spreads them over the clusters."""
     k, d = centers.shape
-    return shapes().rows_per_block(k + d if shapes().wide else d)
+    return shapes().rows_per_block(k + d) if shapes().wide else max(min((1 << 19) // d, 16384), 512)
 
 
 def all_labels(centers: Array, x: Array, dtype: DTypeLike = jnp.int32) -> Array:

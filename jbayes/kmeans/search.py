@@ -9,6 +9,7 @@ from jax import Array
 
 from jbayes.kmeans.distances import Expansion, rounding, squared_distances, worth_expanding
 from jbayes.kmeans.flagged import Flagged, put, take
+from jbayes.numerics.fusion import once, smallest
 
 
 class Winners(NamedTuple):
@@ -28,7 +29,7 @@ class Winners(NamedTuple):
 
 def worth_unrolling(centers: Array, rows: int) -> bool:
     """Whether to write a search out as one kernel, which is quick to run but slow to compile."""
-    return centers.size <= (256 if rows > 8192 and centers.shape[1] <= 8 else 64)
+    return centers.size <= (256 if rows > 8192 and centers.shape[1] <= 4 else 64)
 
 
 def nearest_labels(centers: Array, columns: Array) -> Array:
@@ -59,11 +60,15 @@ def quick_search(expansion: Expansion, x: Array) -> Winners:
     mask, integer = (1 << (k - 1).bit_length()) - 1, jnp.dtype(f"int{info.bits}")
     bits = jnp.clip(distances, info.tiny, info.max).view(integer)
     tagged = (bits & ~mask | jnp.arange(k, dtype=integer)).view(x.dtype)
-    least = tagged.min(axis=1)
-    second = jnp.where(tagged == least[:, None], jnp.inf, tagged).min(axis=1)
+    least = once(_row_minima(tagged))
+    second = _row_minima(jnp.where(tagged == least[:, None], jnp.inf, tagged))
     labels = jnp.minimum(least.view(integer) & mask, k - 1).astype(jnp.int32)
     error = rounding(x)
     return Winners(labels, _margins(least, second, error + mask * float(info.eps), error * norms))
+
+
+def _row_minima(values: Array) -> Array:
+    return smallest(values.T) if values.shape[1] <= 16 else values.min(axis=1)
 
 
 def _margins(least: Array, second: Array, relative: float, absolute: Array | float) -> Array:

@@ -8,21 +8,24 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jbayes.kmeans.distances import Expansion, rounding, worth_expanding
 from jbayes.kmeans.flagged import NO_ROW, Flagged, take
 from jbayes.kmeans.passes import search_size
 from jbayes.kmeans.search import Winners, exact_search, quick_search
 from jbayes.kmeans.steps import Sums
+from jbayes.numerics.batching import anywhere
+from jbayes.numerics.blocks import map_slices
 from jbayes.numerics.sharding import num_parts
 from jbayes.numerics.verbs import shapes
 
 
 def worth_skipping(centers: Array, x: Array) -> bool:
-    """Whether picking rows out beats visiting all: not on a GPU, across devices or on few rows."""
-    enough = len(x) > 8192 or (len(x) > 1024 and centers.size > 64)
-    return num_parts(x) == 1 and enough and not shapes().wide
+    """Whether picking rows out beats visiting all: not across devices, nor for little work."""
+    if shapes().wide:
+        return num_parts(x) == 1 and len(x) * len(centers) * (x.shape[1] + 8) >= 1 << 30
+    return num_parts(x) == 1 and (len(x) > 8192 or (len(x) > 1024 and centers.size > 64))
 
 
 def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners:
@@ -36,10 +39,16 @@ def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners
     losses = lengths + jnp.where(longest, jnp.where(longest, 0, lengths).max(), lengths.max())
     margins = winners.margins * (1 - jnp.finfo(x.dtype).eps) - take(losses, winners.labels)
     winners, size = Winners(winners.labels, margins), search_size(centers, len(x))
-    if worth_expanding(len(centers), x):
-        winners = winners.review(partial(quick_search, Expansion.of(centers)), x, size)
-        size = 32
-    return winners.review(partial(exact_search, centers), x, size)
+    exact, expands = partial(exact_search, centers), worth_expanding(len(centers), x)
+    search = partial(quick_search, Expansion.of(centers)) if expands else exact
+
+    def search_all() -> Winners:
+        labels, margins = map_slices(search, x, size)
+        return Winners(labels.astype(winners.labels.dtype), margins)
+
+    most = jnp.where(margins > 0, jnp.float32(0), 1).sum() > 0.6 * len(x)
+    winners = lax.cond(anywhere(most), search_all, lambda: winners.review(search, x, size // 2))
+    return winners.review(exact, x, 1024 if shapes().wide else 32) if expands else winners
 
 
 def transfer(
@@ -52,4 +61,4 @@ def transfer(
         lost, won = (Sums.of(centers, points, weight, take(labels, rows)) for labels in (old, new))
         return jax.tree.map(lambda total, lost, won: total + (won - lost), sums, lost, won)
 
-    return moved.fold(move, sums, 512)
+    return moved.fold(move, sums, search_size(centers, len(x)) // 4)

@@ -25,16 +25,10 @@ class Sums(NamedTuple):
     @classmethod
     def of(cls, centers: Array, x: Array, weights: Array, labels: Array) -> "Sums":
         offsets = x - take(centers, labels)
-        if shapes().wide or (len(centers) <= 32 and x.shape[1] > 4):
-            # A GPU's scatter adds in no fixed order, and a CPU's is slower than a small product.
-            members = jnp.where(labels == jnp.arange(len(centers))[:, None], weights, 0)
-            members, offsets = members.astype(x.dtype), jnp.where(weights[:, None] > 0, offsets, 0)
-            inertia = matmul(members, row_dots(offsets, offsets))
-            return cls(members.sum(axis=1), matmul(members, offsets), inertia)
-        pulls = weights[:, None] * offsets
-        terms = jnp.column_stack([weights, pulls, row_dots(pulls, offsets)])
-        totals = sum_by_label(terms, labels, len(centers))
-        return cls(totals[:, 0], totals[:, 1:-1], totals[:, -1])
+        offsets = jnp.where(weights[:, None] > 0, offsets, 0)
+        scalars = jnp.stack([weights, weights * row_dots(offsets, offsets)], axis=1)
+        mass, inertia = sum_by_label(scalars, labels, len(centers)).T
+        return cls(mass, sum_by_label(weights[:, None] * offsets, labels, len(centers)), inertia)
 
     def means(self, centers: Array) -> Array:
         """The mean of each cluster. One without rows keeps its centre."""
@@ -48,11 +42,18 @@ class Sums(NamedTuple):
 
 def sum_by_label(terms: Array, labels: Array, k: int) -> Array:
     """Add the rows of `terms`, `(N, M)`, into `(k, M)`."""
-    if shapes().wide and jnp.issubdtype(terms.dtype, jnp.floating):
-        # The same key must give the same result, so no scatter may add floats here.
-        return matmul((labels == jnp.arange(k)[:, None]).astype(terms.dtype), terms)
-    totals = jnp.zeros((k, terms.shape[1]), terms.dtype)
-    return totals.at[labels].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+    n, width = terms.shape
+    if shapes().wide:  # where a scatter would add in no fixed order
+        members = labels == jnp.arange(k)[:, None]
+        if width <= 4:
+            return jnp.stack([jnp.where(members, term, 0).sum(axis=1) for term in terms.T], axis=1)
+        return matmul(members.astype(terms.dtype), terms)
+    # Rows take turns at several running sums, since a long one loses digits.
+    turns = 1 << (n // max(512, 16 * k) // 2).bit_length()
+    places = labels.astype(jnp.int32) + k * (jnp.arange(n, dtype=jnp.int32) & turns - 1)
+    totals = jnp.zeros((turns * k, width), terms.dtype)
+    totals = totals.at[places].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+    return totals.reshape(turns, k, width).sum(axis=0, dtype=terms.dtype)
 
 
 def own_distances(centers: Array, x: Array, labels: Array) -> Array:
