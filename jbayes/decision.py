@@ -12,7 +12,7 @@ from jbayes.data.dataset import Dataset
 from jbayes.models.mixture import Mixture
 from jbayes.models.scoring import posterior, receive, sample
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, matmul
-from jbayes.numerics.blocks import map_blocks, rows_first, scan_sum
+from jbayes.numerics.blocks import map_blocks, rows_first, running, scan_sum
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities, finite, log
@@ -55,9 +55,7 @@ def _sequential_posterior(mixture: Mixture, data: Dataset) -> Array:
     mixture, data = mixture.meet(data)
     _, workload, size = mixture.arrange(data, shapes())
     scores = add(map_blocks(mixture.family.kernel(workload).score, data.x, size), jnp.zeros(()))
-    return as_probabilities(
-        jnp.exp(add(jax.lax.associative_scan(add, scores), log(mixture.weights)))
-    )
+    return as_probabilities(jnp.exp(add(running(add, scores), log(mixture.weights))))
 
 
 @verb()

@@ -41,6 +41,7 @@ GPU_CASES = [
     race(
         verb,
         LONG,
+        interfaces=["eager", "jit"],
         peers=[Entrant("dynamax", verb, {"parallel": True}, "parallel")],
         time_limit=limit,
     )

@@ -12,9 +12,9 @@ from jbayes.chain.stationarity import stationary_law
 from jbayes.chain.stream import Chain, Emissions, Steps, Stream, as_flags
 from jbayes.chain.viterbi import best_paths, draw_paths
 from jbayes.numerics.arrays import ArrayLike, float_type
+from jbayes.numerics.blocks import require_each
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.logspace import as_probabilities
-from jbayes.numerics.verbs import require, shapes, verb
+from jbayes.numerics.verbs import shapes, verb
 
 
 def _prepare(initial: Array, transition: Array, log_emissions: Array) -> tuple[Chain, Stream]:
@@ -31,7 +31,8 @@ def _prepare(initial: Array, transition: Array, log_emissions: Array) -> tuple[C
         )
     SIMPLEX.check("initial", initial)
     SIMPLEX.check("transition", transition)
-    require(rows < jnp.inf, "log_emissions", "it must be finite or -inf; 0 marks a gap", rows)
+    rule = "it must be finite or -inf; 0 marks a gap"
+    require_each(lambda rows: rows < jnp.inf, rows, "log_emissions", rule)
 
     time = jnp.arange(len(rows))
     steps = Steps(rows, as_flags(time == 0, time == len(rows) - 1, True))
@@ -59,8 +60,7 @@ def filter(initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike) 
     [[1. 0.]
      [0. 1.]]
     """
-    logs = marginals.log_beliefs(*_prepare(initial, transition, log_emissions))
-    return as_probabilities(jnp.exp(logs))
+    return marginals.beliefs(*_prepare(initial, transition, log_emissions))
 
 
 @verb(tuned=True)

@@ -5,6 +5,7 @@
 so a gradient costs a smoothing pass and no record of the recursion.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -40,9 +41,7 @@ def recursion_total(chain: Chain, stream: Stream, plain: bool) -> Array:
     return totals.sum()
 
 
-@jax.custom_jvp
-def _total(chain: Chain, stream: Stream) -> Array:
-    return recursion_total(chain, stream, plain=False)
+_total = jax.custom_jvp(marginals.in_groups(functools.partial(recursion_total, plain=False)))
 
 
 def total(chain: Chain, stream: Stream) -> Array:

@@ -16,14 +16,24 @@ from jbayes.chain.arithmetic import LOG, SCALED, Log
 from jbayes.chain.forward import Filtered, forward
 from jbayes.chain.smoothing import smooth
 from jbayes.chain.stream import Chain, Steps, Stream, Track, as_flags
-from jbayes.numerics.batching import fast_or_exact
-from jbayes.numerics.blocks import map_blocks
+from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap
+from jbayes.numerics.blocks import map_blocks, running
 from jbayes.numerics.derivatives import push_forward
 from jbayes.numerics.logspace import as_probabilities, log
 
 
+def in_groups(recursion: Callable[[Chain, Stream], Any]) -> Callable[[Chain, Stream], Any]:
+    """Keep a batch of runs in the cache. Only a rule of its own can differentiate the result."""
+
+    def run(chain: Chain, stream: Stream) -> Any:
+        size = stream.shapes.chains_at_once(len(stream.steps.flags), len(chain.initial))
+        return grouped_under_vmap(jax.jit(recursion), size)(chain, stream)
+
+    return run
+
+
 def _differentiated_plainly(function: Callable[..., Any]) -> Callable[[Chain, Stream], Any]:
-    fast = jax.custom_jvp(lambda chain, stream: function(chain, stream, False))
+    fast = jax.custom_jvp(in_groups(functools.partial(function, plain=False)))
     plain = functools.partial(push_forward, lambda chain, stream: function(chain, stream, True))
     fast.defjvp(plain, symbolic_zeros=True)
     return fast
@@ -49,6 +59,17 @@ def log_beliefs(chain: Chain, stream: Stream, plain: bool) -> Array:
     """`(N, K)` logs of P(state | rows so far). Those too small to matter may be -inf."""
     logs, track = run_filter(chain, stream, lambda way, _, now: way.to_log(now.belief), plain)
     return track.layout.join(logs)
+
+
+@_differentiated_plainly
+def beliefs(chain: Chain, stream: Stream, plain: bool) -> Array:
+    """`(N, K)` values of P(state | rows so far); NaN from an impossible row on."""
+
+    def report(arithmetic: Log, _: Steps, now: Filtered) -> Array:
+        return as_probabilities(arithmetic.to_probability(now.belief), axis=0)
+
+    laws, track = run_filter(chain, stream, report, plain)
+    return track.layout.join(laws)
 
 
 @_differentiated_plainly
@@ -94,9 +115,9 @@ def log_beta(chain: Chain, stream: Stream) -> Array:
 
 
 def _running_totals(values: Array, first: Array) -> Array:
-    """Cumulative sums that restart with each sequence, added pairwise to keep their precision."""
+    """Cumulative sums that restart with each sequence."""
 
     def add(before: tuple[Array, Array], after: tuple[Array, Array]) -> tuple[Array, Array]:
         return jnp.where(after[1], after[0], before[0] + after[0]), before[1] | after[1]
 
-    return jax.lax.associative_scan(add, (values, first))[0]
+    return running(add, (values, first))[0]

@@ -19,8 +19,8 @@ from jbayes.numerics.batching import anywhere
 from jbayes.numerics.blocks import scan_sum
 from jbayes.numerics.logspace import finite
 
-#: Sweeps before the messages are worked out, and before a route that cannot do so gives up.
-_PATIENCE, _MOST_SWEEPS = 3, 16
+#: Sweeps before a route that cannot work its messages out gives up.
+_MOST_SWEEPS = 16
 
 
 class Recursion(NamedTuple):
@@ -78,8 +78,9 @@ def relay(
 
     def again(state: tuple) -> tuple:
         sweeps, guess, *_ = state
-        solved = (recursion.basis is not None) & (sweeps == _PATIENCE)
+        solved = jnp.asarray(False)
         if recursion.basis is not None:
+            solved = sweeps == layout.shapes.patience(len(recursion.basis), layout.lanes)
             guess = lax.cond(solved, lambda: _solve(recursion, inputs, track, blank), lambda: guess)
         outgoing, outputs = sweep(guess)
         truth = hand_on(outgoing)

@@ -41,9 +41,8 @@ def backward(
         matrix = matrix_of(arithmetic, matrix, transition)
         smoothed, share = arithmetic.look_back(belief, prediction, matrix, later, weight)
         smoothed = jnp.where(last, arithmetic.to_probability(belief), smoothed)
-        if (
-            share.ndim > later.ndim and track.layout.lanes > 1
-        ):  # K^2 for each lane is too much to keep
+        if share.ndim > later.ndim and track.layout.lanes > 1:
+            # K^2 numbers for each lane are too many to keep.
             share = share.sum(axis=-1, keepdims=True)
         return smoothed, (smoothed, share)
 

@@ -118,7 +118,7 @@ class Stream(Struct):
     width: int = static()
     shapes: Shapes = static()
 
-    def _layout(self, states: int, plain: bool) -> Layout:
+    def layout(self, states: int, plain: bool = False) -> Layout:
         rows, shapes = len(self.steps.first), self.shapes
         block = shapes.rows_per_block(max(states, self.width))
         lanes, sequences = 1 if plain else shapes.lanes(rows, states, block), rows // self.period
@@ -129,6 +129,9 @@ class Stream(Struct):
             lanes = ceiling(rows, length)
         chunks = ceiling(length, max(1, min(block // lanes, shapes.chunk if linked else 512)))
         chunk = ceiling(length, chunks)
+        if chunk > shapes.unroll:  # Steps left over from unrolling would cost a copy of the chunk.
+            chunk += -chunk % shapes.unroll
+            chunks = ceiling(length, chunk)
         # Padding may follow a whole sequence, but cannot stand where one runs on.
         return Layout(
             rows, lanes, chunks * chunk if linked else length, chunk, linked, plain, shapes
@@ -136,7 +139,7 @@ class Stream(Struct):
 
     def in_lanes(self, states: int, *, plain: bool = False) -> "Track":
         """Cut the stream for the device, or leave it in one lane if `plain`."""
-        layout = self._layout(states, plain)
+        layout = self.layout(states, plain)
         rows, weight, transition = jax.tree.map(
             layout.cut, (self.steps.rows, self.steps.weight, self.steps.transition)
         )

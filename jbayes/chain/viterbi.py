@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jbayes.chain.arithmetic import LOG, MAX_PLUS
 from jbayes.chain.forward import Filtered, forward, matrix_of, shared_matrix
-from jbayes.chain.marginals import log_beliefs
+from jbayes.chain.marginals import in_groups, log_beliefs
 from jbayes.chain.relay import Recursion, relay
 from jbayes.chain.stream import Chain, Steps, Stream, Track, along_steps
 from jbayes.numerics.host import check_count
@@ -22,11 +22,14 @@ def best_paths(chain: Chain, stream: Stream, *, add: bool = False) -> tuple[Arra
         increments = steps.counted(now.increment)
         return now.belief, increments.sum() if add else increments
 
-    track = stream.in_lanes(len(chain.initial))
-    (scores, increments), _ = forward(MAX_PLUS, chain, track, keep)
-    return walk_back(chain, track, scores), increments.sum() if add else track.layout.join(
-        increments
-    )
+    def run(chain: Chain, stream: Stream) -> tuple[Array, Array]:
+        track = stream.in_lanes(len(chain.initial))
+        (scores, terms), _ = forward(MAX_PLUS, chain, track, keep)
+        return walk_back(chain, track, scores), terms.sum() if add else track.layout.join(terms)
+
+    # Reverse derivatives cannot follow linked lanes anyway.
+    linked = stream.layout(len(chain.initial)).linked
+    return (in_groups(run) if linked else run)(chain, stream)
 
 
 def draw_paths(key: Array, chain: Chain, stream: Stream, n: int) -> Array:

@@ -1,19 +1,20 @@
 """What data do to a prior, and what a prior says of data."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jbayes.conjugate.pair import Pair
 from jbayes.conjugate.pairing import family_for, pair_up
 from jbayes.families.protocol import Family
 from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
-from jbayes.numerics.blocks import map_blocks, rows_first, sum_blocks
-from jbayes.numerics.host import as_data
+from jbayes.numerics.blocks import map_blocks, rows_first, running, sum_blocks
+from jbayes.numerics.host import as_data, extended, first_rows, padded_size
 from jbayes.numerics.logspace import weighted
 from jbayes.numerics.verbs import require, verb
 from jbayes.priors import Prior
@@ -89,20 +90,9 @@ def _call(
     on_host = isinstance(x, np.ndarray) and isinstance(weights, np.ndarray)
     if n and (n > _PADDED_ROWS or not on_host or is_traced((prior, family))):
         return function(prior, family, x, weights)
-    size = 4 ** max(3, (n.bit_length() + 1) // 2)
-    result = function(prior, family, _pad(x, size, np.nan), _pad(weights, size, 0))
-    return jax.tree.map(lambda leaf: _head(leaf, n), result) if each_row else result
-
-
-def _pad(rows: Any, size: int, fill: float) -> np.ndarray:
-    padded = np.full((size, *rows.shape[1:]), fill, float_type(rows))
-    if len(rows):
-        padded[: len(rows)] = rows
-    return padded
-
-
-def _head(values: Array, n: int) -> Array:
-    return values[:n] if is_traced(values) else jax.device_put(np.asarray(values)[:n])
+    x, size = np.asarray(x, float_type(x)), padded_size(n, math.prod(x.shape[1:]))
+    result = function(prior, family, extended(x, size, np.nan), extended(weights, size, 0))
+    return jax.tree.map(lambda leaf: first_rows(leaf, n), result) if each_row else result
 
 
 def _enter(prior: Prior, family: Family, x: Array, weights: Array) -> tuple[Pair, Array, Array]:
@@ -133,7 +123,7 @@ def _update_sequentially(prior: Prior, family: Family, x: Array, weights: Array)
     pair, x, weights = _enter(prior, family, x, weights)
     _refuse_padding(family)
     singles = jax.vmap(pair.summary_of)(x[:, None], weights[:, None])
-    return pair.posterior(lax.associative_scan(pair.merge, singles))
+    return pair.posterior(running(pair.merge, singles))
 
 
 @verb(tuned=True)

@@ -15,7 +15,7 @@ def harmonic(start: Array, count: Array, discount: Array | float = 0.0) -> Array
     """
     step = 1 / (start + jnp.arange(_HEAD))
     terms = step * _log1p_over(discount * step)
-    head = jnp.where(jnp.arange(_HEAD) < count[..., None], terms, 0).sum(axis=-1)
+    head = jnp.cumsum(jnp.pad(terms, (1, 0)))[jnp.clip(count, 0, _HEAD).astype(int)]
 
     def beyond_log(y: Array) -> Array:
         """(gammaln(x + discount) - gammaln(x)) / discount - log y; x = y + (1 - discount) / 2."""

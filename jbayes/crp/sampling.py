@@ -6,7 +6,7 @@ from jax import Array, lax
 
 from jbayes.crp.parameters import as_parameters
 from jbayes.numerics.arrays import ArrayLike
-from jbayes.numerics.draws import log_dirichlet
+from jbayes.numerics.draws import log_beta
 from jbayes.numerics.host import check_count
 from jbayes.numerics.verbs import verb
 
@@ -84,6 +84,5 @@ def stick_breaking(
     check_count(n, "n", 0)
     concentration, discount = as_parameters(concentration, discount)
     later = concentration + discount * jnp.arange(1, n + 1)
-    beta = jnp.stack(jnp.broadcast_arrays(1 - discount, later), axis=1)
-    log_taken, log_left = log_dirichlet(key, beta).T
+    log_taken, log_left = log_beta(key, 1 - discount, later)
     return jnp.exp(log_taken + jnp.cumsum(jnp.pad(log_left, (1, 0))[:-1]))

@@ -1,5 +1,6 @@
 """The host's part of a verb: read the data, look for gaps, and pad to one of a few sizes."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,12 +13,10 @@ from jbayes.data.packing import Sequences
 from jbayes.data.tables import is_table, read
 from jbayes.families import Family
 from jbayes.numerics.arrays import is_traced
-from jbayes.numerics.host import as_data, first_rows
+from jbayes.numerics.host import FEW_ROWS, as_data, extended, first_rows, padded_size
 
-#: Data up to this many rows are padded even if they have to come off the device for it.
-_SMALL = 5120
-#: Up to this many rows times components times columns, a call is mostly overhead.
-_CHEAP = 1 << 17
+#: Data of up to this many cells are worth taking off the device, to pad them or look for gaps.
+_FEW_CELLS = 16 * FEW_ROWS
 #: Longer data take longer to work through than to compile for.
 _MOST_PADDED = 1 << 20
 
@@ -54,7 +53,7 @@ def take_in(
     shape = shape[: 1 + packed.padded]
     period = packed.period or (shape[0] if sequential else 1)
     lengths = packed.lengths if packed.padded or not packed.period else None
-    units = int(np.prod(shape)) // period if lengths is None else len(lengths)
+    units = math.prod(shape) // period if lengths is None else len(lengths)
 
     labels = labels.x if isinstance(labels, Sequences) else labels
     labels = _vector(labels, "labels", shape, "row")
@@ -114,8 +113,8 @@ _find_gaps_on_device = jax.jit(lambda x, lengths: _find_gaps(jnp.isnan, x, lengt
 
 
 def _has_gaps(x: Any, lengths: Any) -> bool:
-    if isinstance(x, np.ndarray) or (x.is_fully_addressable and x.size <= 16 * _SMALL):
-        return bool(_find_gaps(np.isnan, np.asarray(x), jax.device_get(lengths)))
+    if isinstance(x, np.ndarray) or (x.is_fully_addressable and x.size <= _FEW_CELLS):
+        return bool(_find_gaps(np.isnan, *jax.tree.map(np.asarray, (x, lengths))))
     with jax.ensure_compile_time_eval():
         return bool(_find_gaps_on_device(x, lengths))
 
@@ -131,24 +130,15 @@ def _real_rows(data: Dataset) -> Any:
     return jax.tree.map(lambda leaf: np.asarray(leaf)[live], data.x)
 
 
-def capacity(rows: int, cost: int) -> int:
-    """The size to pad to: doublings of 160 while that costs little, or else eight to an octave."""
-    doubled = 160 << ((rows - 1) // 160).bit_length()
-    if rows <= _SMALL and doubled * cost <= _CHEAP:
-        return doubled
-    step = 1 << max(rows.bit_length() - 4, 5)
-    return -(-rows // step) * step
-
-
 def _bucketed(data: Dataset, units: int, sequential: bool, k: int) -> Dataset:
     rows, leaves = data.shape[0], jax.tree.leaves(data.x)
     on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
-    if rows > (_SMALL if on_device else _MOST_PADDED) or any(
-        len(x.devices()) > 1 for x in on_device
-    ):
+    cells = sum(leaf.size for leaf in leaves)
+    stays = rows > FEW_ROWS or cells > _FEW_CELLS or any(len(x.devices()) > 1 for x in on_device)
+    if rows > _MOST_PADDED or (on_device and stays):
         return data
-    cost = k * (sum(leaf.size for leaf in leaves) // rows + k * sequential)
-    data = padded(data, capacity(rows, cost), 1 << (units - 1).bit_length(), sequential)
+    size = padded_size(rows, k * (cells // rows + k * sequential))
+    data = padded(data, size, 1 << (units - 1).bit_length(), sequential)
     if on_device and on_device[0].committed:
         return data.replace(x=jax.device_put(data.x, on_device[0].sharding))
     return data
@@ -156,21 +146,12 @@ def _bucketed(data: Dataset, units: int, sequential: bool, k: int) -> Dataset:
 
 def padded(data: Dataset, rows: int, units: int, sequential: bool) -> Dataset:
     """Concrete, concatenated data, lengthened on the host by rows and units that do not count."""
-
-    def extend(array: Any, size: int, value: Any = None) -> np.ndarray:
-        array = np.asarray(array)
-        if len(array) == size:
-            return array
-        longer = np.empty((size, *array.shape[1:]), array.dtype)
-        longer[: len(array)], longer[len(array) :] = array, array[-1] if value is None else value
-        return longer
-
     given = data.shape[0]
-    x, labels = jax.tree.map(lambda leaf: extend(leaf, rows), (data.x, data.labels))
+    x, labels = jax.tree.map(lambda leaf: extended(leaf, rows), (data.x, data.labels))
     data = data.replace(x=x, labels=labels)
     if not sequential:
         weight = np.ones(given, np.float32) if data.weight is None else data.weight
-        return data.replace(weight=extend(weight, rows, 0))
+        return data.replace(weight=extended(weight, rows, 0))
     lengths = np.array([given], np.int32) if data.lengths is None else data.lengths
-    weight = None if data.weight is None else extend(data.weight, units, 0)
-    return data.replace(lengths=extend(lengths, units, 0), weight=weight, period=rows)
+    weight = None if data.weight is None else extended(data.weight, units, 0)
+    return data.replace(lengths=extended(lengths, units, 0), weight=weight, period=rows)

@@ -38,7 +38,7 @@ def draw_mixture(key: Array, pair: Pair, clusters: Clusters, discount: Array) ->
     own = jnp.maximum(clusters.sizes, 1).astype(discount.dtype) - discount
     later_rows = clusters.sizes.sum() - jnp.cumsum(clusters.sizes)
     later = clusters.concentration + (rank * discount + jnp.where(used, later_rows, 0))
-    log_taken, log_spared = draws.log_dirichlet(stick_key, jnp.stack([own, later], axis=1)).T
+    log_taken, log_spared = draws.log_beta(stick_key, own, later)
     earlier = rank < jnp.append(rank, len(rank) + 1)[:, None]
     log_left = jnp.where(earlier, log_spared, 0).sum(axis=1)
     components = pair.components(pair.posterior(clusters.summary).draw(component_key))
@@ -101,7 +101,7 @@ def resample_concentration(
     """
     beta_key, coin_key, gamma_key = jax.random.split(key, 3)
     c, k = clusters.concentration, jnp.arange(1, len(clusters.sizes))
-    log_beta = draws.log_dirichlet(beta_key, jnp.stack([c + 1, clusters.sizes.sum() - 1]))[0]
+    log_beta = draws.log_beta(beta_key, c + 1, clusters.sizes.sum() - 1)[0]
     coins = jax.random.uniform(coin_key, k.shape, c.dtype) * (c + k * discount) <= c
     heads = jnp.sum(coins & (k < jnp.sum(clusters.sizes > 0)))
     drawn = draws.gamma(gamma_key, prior.shape + heads) / (prior.rate - log_beta)

@@ -11,6 +11,7 @@ from jbayes import priors
 from jbayes.families import cells
 from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
 from jbayes.families.rules import Rules
+from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike, einsum, gram, is_traced, matmul
 from jbayes.numerics.blocks import require_each
 from jbayes.numerics.constraints import PROBABILITY, SIMPLEX
@@ -214,7 +215,9 @@ class Categorical(BlockFamily):
         return total
 
     def sample(self, key: Array, labels: Array) -> Array:
-        return jax.random.categorical(key, log(self.probs)[labels], mode="high")
+        tables = self.probs.reshape(-1, self.probs.shape[-1])
+        rows = jnp.arange(len(tables)).reshape(self.probs.shape[:-1])[labels]
+        return draws.categorical(key, tables, rows)
 
     def cdf(self, x: Array) -> Array:
         return self._mass(np.arange(self.probs.shape[-1]) <= jnp.asarray(x)[..., None])

@@ -13,6 +13,7 @@ from jbayes.families.protocol import BlockFamily, Kernel, Routes, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics.arrays import ArrayLike, gram, matmul
 from jbayes.numerics.constraints import POSITIVE, REAL
+from jbayes.numerics.fusion import joined
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.special import LOG_2PI
@@ -60,8 +61,8 @@ class Normal(BlockFamily):
         center = moments.expansion_center(mean, variance)
         offset, d = mean - center, mean.shape[1]
         level = constant + precision * offset**2
-        level = level.sum(axis=1, keepdims=True) if workload.complete else level
-        coefficients = jnp.hstack([precision, -2 * precision * offset, level])
+        # The factors of x^2, of x and, if there can be gaps, of whether x is seen.
+        coefficients = [precision, -2 * precision * offset] + [level] * (not workload.complete)
 
         def score_centered(block: Array) -> Array:
             def one(mean: Array, precision: Array, constant: Array) -> Array:
@@ -83,7 +84,15 @@ class Normal(BlockFamily):
         def features(block: Array) -> Array:
             x, seen = cells.split_gaps(block, workload)
             x = jnp.where(seen, x - center[:, None], 0)
-            return jnp.concatenate([x * x, x, seen.astype(x.dtype)])
+            return joined([x * x, x, seen.astype(x.dtype)][: len(coefficients)])
+
+        def score_expanded(block: Array) -> Array:
+            scores = matmul(jnp.hstack(coefficients), features(block))
+            return scores + level.sum(axis=1, keepdims=True) if workload.complete else scores
+
+        def gather_expanded(block: Array, weights: Array) -> Array:
+            sums = gram(weights, features(block))
+            return jnp.column_stack([sums, weights.sum(axis=1)]) if workload.complete else sums
 
         def recentered(sums: Array) -> Moments:
             second, first, count = jnp.split(sums, [d, 2 * d], axis=1)
@@ -94,10 +103,7 @@ class Normal(BlockFamily):
         centered = Kernel(score_centered, gather_centered)
         if not workload.large:
             return centered
-        expanded = Kernel(
-            (lambda block: matmul(coefficients, features(block))) if d > 2 else score_centered,
-            lambda block, weights: gram(weights, features(block)),
-        )
+        expanded = Kernel(score_expanded if d > 2 else score_centered, gather_expanded)
         accurate = moments.can_expand((2 * offset**2 / variance + 1).sum(axis=1), d)
         return Routes(accurate, expanded, recentered, centered).kernel()
 

@@ -84,6 +84,8 @@ def fit_from(
 def group_size(model: Model, data: Dataset, sizes: Shapes, uneven: bool = True) -> int:
     rows = int(np.prod(data.shape))
     columns = sum(leaf.size for leaf in jax.tree.leaves(data.x)) // rows
+    if model.sequential:
+        return sizes.chains_at_once(rows, max(model.size, columns), uneven)
     return sizes.fits_at_once(rows * max(model.size, columns), uneven)
 
 

@@ -18,6 +18,7 @@ from jbayes.fitting.result import Fit, conclude
 from jbayes.models.base import Model
 from jbayes.models.scoring import receive
 from jbayes.numerics.arrays import ArrayLike, select
+from jbayes.numerics.batching import anywhere
 from jbayes.numerics.constraints import REAL
 from jbayes.numerics.progress import progress_bar
 from jbayes.numerics.verbs import all_well, shapes, verb
@@ -88,6 +89,8 @@ def _optimize(
     chart, sizes = Chart(model, rules.fixed), shapes()
     origin, unravel = ravel_pytree(chart.origin)
     totals = data.totals(origin.dtype)
+    # The default's line search ends with the value and the slope at the point that it chose.
+    remembers = optimizer is _lbfgs()
     optimizer, rounding = optax.with_extra_args_support(optimizer), 2 * jnp.finfo(origin.dtype).eps
 
     def build(theta: Array) -> Model:
@@ -128,8 +131,13 @@ def _optimize(
             return state.theta + updates, memory
 
         # The first trip only scores the start, so that the gradient is compiled here once.
-        theta, memory = lax.cond(state.steps < 0, lambda: (state.theta, state.memory), move)
-        value, slope = jax.value_and_grad(loss)(theta)
+        first = anywhere(state.steps < 0)
+        theta, memory = lax.cond(first, lambda: (state.theta, state.memory), move)
+        evaluate = functools.partial(jax.value_and_grad(loss), theta)
+        if remembers:
+            value, slope = lax.cond(first, evaluate, lambda: (memory[-1].value, memory[-1].grad))
+        else:
+            value, slope = evaluate()
         report(1)
         steps, sound = state.steps + 1, jnp.isfinite(value) & jnp.isfinite(slope).all()
         gained = value < state.milestone[0] - rounding * jnp.abs(value)

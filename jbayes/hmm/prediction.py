@@ -18,8 +18,8 @@ from jbayes.numerics.arrays import ArrayLike, einsum, matmul
 from jbayes.numerics.blocks import map_blocks, rows_first, rows_last
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities
+from jbayes.numerics.quantiles import first_crossing
 from jbayes.numerics.struct import Struct
-from jbayes.numerics.tails import first_crossing
 from jbayes.numerics.verbs import require, shapes, verb
 
 
@@ -125,7 +125,7 @@ def _forecast(model: HMM, data: Dataset, steps: int, many: bool) -> Forecast:
     model, data = model.meet(data)
     chain, stream = model.on(data, shapes())
     ends, lengths = data.ends()
-    last = jnp.exp(marginals.log_beliefs(chain, stream)[ends - 1])
+    last = marginals.beliefs(chain, stream)[ends - 1]
     following = jnp.where(lengths[:, None] > 0, step(last, None)[0], chain.initial)
     probs = lax.scan(step, following, length=steps)[1].swapaxes(0, 1)
     return Forecast(probs if many else probs[0], model)
@@ -166,7 +166,7 @@ def _residuals(model: HMM, data: Dataset) -> Any:
 
     model, data = model.meet(data)
     chain, stream = model.on(data, shapes())
-    before = jnp.roll(as_probabilities(jnp.exp(marginals.log_beliefs(chain, stream))), 1, axis=0)
+    before = jnp.roll(marginals.beliefs(chain, stream), 1, axis=0)
     probs = jnp.where(stream.steps.first[:, None], chain.initial, matmul(before, chain.transition))
     size = shapes().rows_per_block(32 * model.size * stream.width)
     return data.unflat(map_blocks(for_block, (stream.steps.rows.x, probs), size))

@@ -8,18 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jbayes.chain import marginals
-from jbayes.chain.stream import Chain, Stream
 from jbayes.chain.viterbi import best_paths, draw_paths
 from jbayes.data.dataset import Dataset
 from jbayes.data.packing import Sequences
 from jbayes.models.markov import HMM
 from jbayes.models.scoring import receive
 from jbayes.numerics.arrays import ArrayLike
-from jbayes.numerics.logspace import as_probabilities
 from jbayes.numerics.verbs import shapes, verb
 
 
@@ -64,11 +61,7 @@ def filter(model: HMM, x: Any, *, labels: ArrayLike = None, complete: bool = Fal
     [[0.818 0.182]
      [0.953 0.047]]
     """
-    return _for_each_step(_filtered, model, x, labels=labels, complete=complete)
-
-
-def _filtered(chain: Chain, stream: Stream) -> Array:
-    return as_probabilities(jnp.exp(marginals.log_beliefs(chain, stream)))
+    return _for_each_step(marginals.beliefs, model, x, labels=labels, complete=complete)
 
 
 def viterbi(

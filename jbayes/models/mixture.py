@@ -12,6 +12,7 @@ from jbayes.data.dataset import Dataset
 from jbayes.families import Family
 from jbayes.families.protocol import Kernel, Workload
 from jbayes.models.base import Model, Rows, Statistics, with_labels
+from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.blocks import map_blocks, rows_last, sum_blocks
@@ -123,4 +124,4 @@ class Mixture(Model):
         return self._map_rows(responsibilities, data, shapes)
 
     def draw_labels(self, key: Array, first: Array, shapes: Shapes) -> Array:
-        return jax.random.categorical(key, log(self.weights), shape=first.shape, mode="high")
+        return draws.categorical(key, self.weights[None], jnp.zeros(first.shape, int))

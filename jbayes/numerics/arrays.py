@@ -61,11 +61,6 @@ def gram(left: Array, right: Array) -> Array:
     return lax.optimization_barrier(matmul(right, left.T)).T
 
 
-def everywhere(flags: Array) -> Array:
-    """`flags.all()`, as a sum of floats, which a CPU finds several times faster."""
-    return jnp.where(flags, jnp.float32(0), 1).sum() == 0
-
-
 def ceiling(top: int, bottom: int) -> int:
     """`top / bottom`, rounded up."""
     return -(-top // bottom)

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import even_size, everywhere, is_traced, num_rows
+from jbayes.numerics.arrays import even_size, is_traced, num_rows
 from jbayes.numerics.fusion import laid_out
 from jbayes.numerics.sharding import add, on_each_device
-from jbayes.numerics.verbs import require
+from jbayes.numerics.verbs import require, shapes
 
-_CHECKED_AT_ONCE = 1 << 18
+_CHECKED_AT_ONCE, _STRETCH = 1 << 18, 64
 
 
 def rows_last(tree: Any) -> Any:
@@ -53,9 +53,9 @@ def sum_slices(function: Callable[[Any, Array], Any], rows: Any, size: int) -> A
 
 def _sum_slices(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
     n = num_rows(rows)
+    size = shapes().summed_block(n, size)
     if n <= size:
         return function(rows, jnp.ones(n, bool))
-    size = even_size(n, size, 32)
 
     def term(_: None, start: Array) -> tuple[None, Any]:
         moved = jnp.minimum(start, n - size)
@@ -92,6 +92,39 @@ def add_compensated(running: tuple[Any, Any], term: Any) -> tuple[Any, Any]:
     return grown, jax.tree.map(rounding, total, owed, grown)
 
 
+def running(merge: Callable[[Any, Any], Any], rows: Any) -> Any:
+    """For each row, the merger of all rows up to it. `merge` maps over their first axis.
+
+    Short stretches run side by side and then join, so that few roundings lead to any result.
+    `lax.associative_scan` takes twice as long on a CPU, and far longer to compile.
+    """
+
+    def advance(total: Any, row: Any) -> tuple[Any, Any]:
+        return (merge(total, row),) * 2
+
+    def in_stretches(leaf: Array) -> Array:
+        leaf = jnp.pad(leaf, [(0, -n % length)] + [(0, 0)] * (leaf.ndim - 1))
+        return leaf.reshape(-1, length, *leaf.shape[1:]).swapaxes(0, 1)
+
+    def take(tree: Any, index: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[index], tree)
+
+    n = num_rows(rows)
+    length = min(n, _STRETCH)
+    steps = jax.tree.map(in_stretches, rows)
+    first, later = take(steps, 0), take(steps, slice(1, None))
+    if n > length:
+        totals = running(merge, lax.scan(advance, first, later)[0])
+        joined = merge(take(totals, slice(-1)), take(first, slice(1, None)))
+        first = jax.tree.map(lambda a, b: jnp.concatenate([a[:1], b]), first, joined)
+
+    def in_order(first: Array, later: Array) -> Array:
+        whole = jnp.concatenate([first[:, None], later.swapaxes(0, 1)], axis=1)
+        return whole.reshape(-1, *first.shape[1:])[:n]
+
+    return jax.tree.map(in_order, first, lax.scan(advance, first, later)[1])
+
+
 def map_blocks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     """Join `function(block)`, whose leaves have their row axis last, into arrays of rows."""
     return map_slices(lambda rows: rows_first(function(_transposed(rows))), rows, size)
@@ -126,12 +159,12 @@ def _map_slices(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
 def require_each(test: Callable[[Array], Array], x: Array, name: str, rule: str) -> None:
     """`require(test(x))` for an elementwise test, without a mask as large as the data."""
     size = max(1, _CHECKED_AT_ONCE * len(x) // max(x.size, 1))
-    if len(x) <= size or not is_traced(x):
+    if len(x) <= size or shapes().wide or not is_traced(x):  # A GPU never stores the mask.
         return require(test(x), name, rule, x)
 
     def failures(x: Array) -> Array:
         def step(ok: Array, start: Array) -> tuple[Array, None]:
-            return ok & everywhere(test(_slice(x, start, min(size, len(x))))), None
+            return ok & test(_slice(x, start, min(size, len(x)))).ravel().all(), None
 
         return ~lax.scan(step, jnp.asarray(True), jnp.arange(0, len(x), size))[0]
 

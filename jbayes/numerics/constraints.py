@@ -14,6 +14,7 @@ from jax import Array
 
 from jbayes.numerics import covariances
 from jbayes.numerics.arrays import einsum, matmul
+from jbayes.numerics.fusion import add_up
 from jbayes.numerics.logspace import divide, finite
 from jbayes.numerics.verbs import require
 
@@ -160,7 +161,7 @@ class Simplex(Nonnegative):
 
     def check(self, name: str, value: Array) -> None:
         PROBABILITY.check(name, value)
-        total = value.sum(axis=-1)
+        total = add_up(jnp.moveaxis(value, -1, 0))
         rule = "probabilities must sum to 1, so divide them by their sum"
         require(jnp.abs(total - 1) < 1e-4, f"the sum of {name}", rule, total)
 

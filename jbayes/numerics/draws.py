@@ -38,6 +38,25 @@ def _rejection(
     return attempt(*lax.while_loop(lambda state: anywhere(~state[2]), again, start)[1])[0]
 
 
+def categorical(key: Array, probs: Array, rows: Array) -> Array:
+    """For each entry of `rows`, one draw from that row of `probs`, `(R, V)`, by bisection.
+
+    Rare outcomes come first, where both the running sum and the uniform number are finest.
+    """
+    size = probs.shape[1]
+    order = jnp.argsort(probs, axis=1)
+    ladder = jnp.cumsum(jnp.take_along_axis(probs, order, axis=1), axis=1)
+    high, low = jax.random.bits(key, (2, *rows.shape), jnp.uint32).astype(probs.dtype)
+    target = (high + (low + 0.5) * 2.0**-32) * 2.0**-32 * ladder[rows, -1]
+
+    def climb(below: Array, stride: Array) -> tuple[Array, None]:
+        rung = jnp.minimum(below + stride, size - 1)
+        return jnp.where(ladder[rows, rung - 1] < target, rung, below), None
+
+    strides = 1 << jnp.arange((size - 1).bit_length(), dtype=rows.dtype)
+    return order[rows, lax.scan(climb, jnp.zeros_like(rows), strides, reverse=True)[0]]
+
+
 def poisson(key: Array, rate: ArrayLike, dtype: Any = int) -> Array:
     """One count for each rate, or -1 where it is negative, NaN or too large for `dtype`.
 
@@ -112,9 +131,14 @@ def gamma(key: Array, shape: ArrayLike) -> Array:
     return body * jnp.exp(log_factor)
 
 
-def log_dirichlet(key: Array, concentration: ArrayLike) -> Array:
-    """The logarithm of a Dirichlet draw along the last axis. A concentration of 0 gives -inf."""
+def log_dirichlet(key: Array, concentration: ArrayLike, axis: int = -1) -> Array:
+    """The logarithm of a Dirichlet draw along `axis`. A concentration of 0 gives -inf."""
     body, log_factor = _factored_gamma(key, concentration)
-    log_factor -= log_factor.max(axis=-1, keepdims=True)
-    total = jnp.sum(body * jnp.exp(log_factor), axis=-1, keepdims=True)
+    log_factor -= log_factor.max(axis, keepdims=True)
+    total = jnp.sum(body * jnp.exp(log_factor), axis, keepdims=True)
     return jnp.log(body / total) + log_factor
+
+
+def log_beta(key: Array, a: ArrayLike, b: ArrayLike) -> Array:
+    """The logarithms of a Beta(a, b) draw and of its complement, on a first axis."""
+    return log_dirichlet(key, jnp.stack(jnp.broadcast_arrays(a, b)), axis=0)

@@ -24,6 +24,14 @@ def laid_out(array: Array) -> Array:
     return lax.optimization_barrier(array.ravel()).reshape(array.shape)
 
 
+def joined(blocks: list[Array]) -> Array:
+    """`jnp.concatenate` for blocks of one shape, each of which a GPU would first store."""
+    if not shapes().wide:
+        return jnp.concatenate(blocks)
+    planes = jnp.broadcast_arrays(jnp.arange(len(blocks))[:, None, None], *blocks)
+    return laid_out(lax.select_n(*planes)).reshape(-1, blocks[0].shape[1])
+
+
 def add_up(terms: Array, most: int = _SUMMED) -> Array:
     """The sum over the first axis."""
     return functools.reduce(jnp.add, list(terms)) if len(terms) <= most else terms.sum(axis=0)

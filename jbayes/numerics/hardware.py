@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from jbayes.numerics.arrays import even_size
+
 
 def _power_of_two_below(n: int) -> int:
     return max(1 << n.bit_length() >> 1, 1)
@@ -30,6 +32,15 @@ class Shapes(NamedTuple):
         fewest, most = self.block_rows
         return min(max(_power_of_two_below(self.block_entries // width), fewest), most)
 
+    def summed_block(self, rows: int, most: int) -> int:
+        """The size of equal blocks for a sum over rows.
+
+        A GPU shares a long product out evenly, and would copy its operands to pad them for that.
+        """
+        if self.wide and rows > 1 << 18:
+            return even_size(rows, min(most, rows - rows % 4096), 4096)
+        return rows if rows <= most else even_size(rows, most, 32)
+
     def most_lanes(self, states: int, block: int) -> int:
         return min(self.lane_limit, block, max(16, 16 * self.block_entries // states**2))
 
@@ -37,7 +48,7 @@ class Shapes(NamedTuple):
         """Enough lanes to fill the device, each long enough for its guess to be cheap."""
         if rows <= self.single_lane:
             return 1
-        wanted = rows // 64 if self.wide else max(rows // 200, min(rows // 64, 64))
+        wanted = rows // 48 if self.wide else max(rows // 200, min(rows // 64, 64))
         return _power_of_two_below(min(wanted, self.most_lanes(states, block), rows // states))
 
     def keeps_whole(self, sequences: int, length: int, lanes: int) -> bool:
@@ -47,6 +58,10 @@ class Shapes(NamedTuple):
     def warm_up(self, length: int) -> int:
         """The steps from which a lane's message is guessed."""
         return min(length, 64 if self.wide else min(max(length // 16, 24), 128))
+
+    def patience(self, states: int, lanes: int) -> int:
+        """The sweeps on guesses before the messages are worked out."""
+        return 1 if self.wide and self.affords_responses(states, lanes) else 3
 
     def affords_responses(self, states: int, lanes: int) -> bool:
         """Whether running each lane from every state beats running the lanes in turn."""
@@ -60,6 +75,11 @@ class Shapes(NamedTuple):
         if self.wide:
             return min(max(self.batch_entries // entries, 1), 1 << 16)
         return min(_power_of_two_below(self.batch_entries // entries), 64 if uneven else 256)
+
+    def chains_at_once(self, rows: int, width: int, uneven: bool = False) -> int:
+        """`fits_at_once` for chains. One that is cut into lanes already fills a CPU."""
+        alone = rows > self.single_lane and not self.wide
+        return 1 if alone else self.fits_at_once(rows * width, uneven)
 
 
 CPU = Shapes(

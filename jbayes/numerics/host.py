@@ -9,6 +9,8 @@ import numpy as np
 from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
 
 _INSPECTED_ROWS = 256
+#: A call is mostly overhead up to this many rows, and this many rows times their cost.
+FEW_ROWS, _CHEAP = 5120, 1 << 17
 
 
 class Unreadable(str):
@@ -21,6 +23,28 @@ def check_count(value: Any, name: str, least: int = 1) -> None:
         raise ValueError(
             f"{name} is {value!r}: it sets a shape, so pass a Python integer from {least}"
         )
+
+
+def extended(array: Any, size: int, fill: Any = None) -> np.ndarray:
+    """`array` on the host, lengthened to `size` rows by `fill`, or else by its last row."""
+    array = np.asarray(array)
+    if len(array) == size:
+        return array
+    longer = np.empty((size, *array.shape[1:]), array.dtype)
+    longer[: len(array)], longer[len(array) :] = array, array[-1] if fill is None else fill
+    return longer
+
+
+def padded_size(rows: int, cost: int) -> int:
+    """One of a few sizes, so that a new length seldom compiles.
+
+    They are doublings of 160 while rows of this `cost` are cheap, or else eight to an octave.
+    """
+    doubled = 160 << (max(rows - 1, 0) // 160).bit_length()
+    if rows <= FEW_ROWS and doubled * cost <= _CHEAP:
+        return doubled
+    step = 1 << max(rows.bit_length() - 4, 5)
+    return max(-(-rows // step), 1) * step
 
 
 def first_rows(array: Any, size: int) -> Any:

@@ -1,11 +1,10 @@
-"""Distribution functions and quantiles that stay right in float32 at any size of parameter.
+"""Distribution functions that stay right in float32 at any size of parameter.
 
 Series and continued fractions need about sqrt(shape) terms and gather rounding as they go. On a
 log or logit scale, though, gamma and beta densities are log-concave, so one fixed quadrature rule
 integrates the smaller tail to full relative accuracy.
 """
 
-import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -38,6 +37,11 @@ def gamma_cdf(shape: ArrayLike, x: ArrayLike, *, upper: ArrayLike = False) -> Ar
 
     P(Poisson(rate) <= k) is `gamma_cdf(k + 1, rate, upper=True)`.
     """
+    return gamma_tail(shape, x, upper)[0]
+
+
+def gamma_tail(shape: ArrayLike, x: ArrayLike, upper: ArrayLike) -> tuple[Array, Array]:
+    """`gamma_cdf`, and the density of log X."""
     shape, given = jnp.broadcast_arrays(*as_floats(shape, x))
     edge = (given <= 0) | (given == jnp.inf)
     x = jnp.where(edge, 1, given)
@@ -45,26 +49,35 @@ def gamma_cdf(shape: ArrayLike, x: ArrayLike, *, upper: ArrayLike = False) -> Ar
     # A shape under 1 has a long lower tail, which one integration by parts removes.
     raised = below & (shape < 1)
     a = shape + raised
-    boundary = jnp.where(raised, jnp.exp(-deviance(shape, x) - stirling_error(shape)), 0)
+    boundary = jnp.exp(-deviance(shape, x) - stirling_error(shape))
     constant = jnp.log(a) - stirling_error(a)
 
     def density(s: Array) -> Array:
         s = jnp.where(below, -s, s)
         return jnp.exp(constant - deviance(a, x * jnp.exp(s), (a - x) - x * jnp.expm1(s)))
 
-    tail = boundary + _integrate(density, 1 / (jnp.abs(a - x) + jnp.sqrt(x)))
+    tail = jnp.where(raised, boundary, 0) + _integrate(density, 1 / (jnp.abs(a - x) + jnp.sqrt(x)))
+    return _on_side(tail, below, upper, edge, given), jnp.where(edge, 0, shape * boundary)
+
+
+def _on_side(tail: Array, below: Array, upper: ArrayLike, edge: Array, x: Array) -> Array:
+    """The probability that was asked for, from that of the tail `below` x or above it."""
     tail = jnp.minimum(tail, 1)
-    return jnp.where(edge, (given > 0) != upper, jnp.where(below != upper, tail, 1 - tail))
+    return jnp.where(edge, (x > 0) != upper, jnp.where(below != upper, tail, 1 - tail))
 
 
-def beta_cdf(
-    a: ArrayLike, b: ArrayLike, x: ArrayLike, *, upper: ArrayLike = False, rest: Array | None = None
-) -> Array:
+def beta_cdf(a: ArrayLike, b: ArrayLike, x: ArrayLike, *, upper: ArrayLike = False) -> Array:
     """P(X <= x) for X ~ Beta(a, b), or P(X > x) if `upper`.
 
-    P(Binomial(n, p) <= k) is `beta_cdf(k + 1, n - k, p, upper=True)`, for k < n. Pass `rest`
-    where 1 - x is known better than the subtraction would give it.
+    P(Binomial(n, p) <= k) is `beta_cdf(k + 1, n - k, p, upper=True)`, for k < n.
     """
+    return beta_tail(a, b, x, upper)[0]
+
+
+def beta_tail(
+    a: ArrayLike, b: ArrayLike, x: ArrayLike, upper: ArrayLike, rest: Array | None = None
+) -> tuple[Array, Array]:
+    """`beta_cdf`, and the density of logit X. `rest` is 1 - x, where that is known better."""
     a, b, given = jnp.broadcast_arrays(*as_floats(a, b, x))
     rest = 1 - given if rest is None else rest
     edge = (given <= 0) | (rest <= 0)
@@ -84,66 +97,18 @@ def beta_cdf(
         errors = stirling_error(jnp.stack([a + b, a, b]))
         return jnp.log(a / (a + b) * b) + errors[0] - errors[1] - errors[2]
 
-    raised = a < 1
-    boundary = jnp.where(raised, jnp.exp(constant(a) + log_density(a, jnp.zeros_like(a))) / a, 0)
+    raised, density = a < 1, jnp.exp(constant(a) + log_density(a, jnp.zeros_like(a)))
+    boundary = jnp.where(raised, density / a, 0)
     a = a + raised
     offset = constant(a)
     scale = 1 / (jnp.abs(a * y - b * x) + jnp.sqrt((a + b) * x * y))
     tail = boundary + _integrate(lambda s: jnp.exp(offset + log_density(a, s)), scale)
-    tail = jnp.minimum(tail, 1)
-    return jnp.where(edge, (given > 0) != upper, jnp.where(below != upper, tail, 1 - tail))
+    return _on_side(tail, below, upper, edge, given), jnp.where(edge, 0, density)
 
 
-def student_tail(df: ArrayLike, t: ArrayLike) -> Array:
-    """P(|T| > t) for Student's T with `df` degrees of freedom."""
+def student_tail(df: ArrayLike, t: ArrayLike) -> tuple[Array, Array]:
+    """P(|T| > t) for Student's T with `df` degrees of freedom, and the density of log |T|."""
     df, t = as_floats(df, t)
     ratio = t * t / df
-    return beta_cdf(df / 2, 0.5, 1 / (1 + ratio), rest=1 / (1 + 1 / ratio))
-
-
-def first_crossing(reached: Callable[[Array], Array], high: Array) -> Array:
-    """The least float in [0, high] at which a monotone condition holds; `high` if there is none.
-
-    Non-negative floats are ordered as their bits are, so bisection on those ends on the last bit.
-    """
-    bits = 8 * high.dtype.itemsize
-
-    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, top = bounds
-        middle = low + (top - low) // 2
-        there = reached(lax.bitcast_convert_type(middle, high.dtype))
-        return jnp.where(there, low, middle), jnp.where(there, middle, top)
-
-    top = lax.bitcast_convert_type(high, jnp.dtype(f"int{bits}"))
-    _, top = lax.fori_loop(0, bits, halve, (jnp.zeros_like(top), top))
-    return lax.bitcast_convert_type(top, high.dtype)
-
-
-def _both_tails(cdf: Callable[..., Array], tail: Array, high: Array) -> Array:
-    """The points in [0, high] with probability `tail` below and above them, on a first axis."""
-    upper = np.array([False, True]).reshape(2, *[1] * high.ndim)
-
-    def reached(x: Array) -> Array:
-        probability = cdf(x, upper=upper)
-        return jnp.where(upper, probability <= tail, probability >= tail)
-
-    return first_crossing(reached, jnp.stack([high, high]))
-
-
-def gamma_interval(shape: Array, tail: Array) -> Array:
-    """The two points that each cut `tail` off Gamma(shape, 1), on a first axis."""
-    shape, tail = jnp.broadcast_arrays(*as_floats(shape, tail))
-    return _both_tails(functools.partial(gamma_cdf, shape), tail, 2 * shape + 2000)
-
-
-def beta_interval(a: Array, b: Array, tail: Array) -> Array:
-    """The two points that each cut `tail` off Beta(a, b), on a first axis."""
-    a, b, tail = jnp.broadcast_arrays(*as_floats(a, b, tail))
-    return _both_tails(functools.partial(beta_cdf, a, b), tail, jnp.ones_like(a))
-
-
-def student_interval(df: Array, tail: Array) -> Array:
-    """The two points that each cut `tail` off Student's t, on a first axis."""
-    df, tail = jnp.broadcast_arrays(*as_floats(df, tail))
-    t = first_crossing(lambda t: student_tail(df, t) <= 2 * tail, jnp.full_like(df, jnp.inf))
-    return jnp.stack([-t, t])
+    tail, density = beta_tail(df / 2, 0.5, 1 / (1 + ratio), False, 1 / (1 + 1 / ratio))
+    return tail, 2 * density

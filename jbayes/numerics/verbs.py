@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.numerics.arrays import everywhere, is_traced
+from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.hardware import CPU, GPU, Shapes
 from jbayes.numerics.sharding import gathered, with_automatic_axes, without_mesh
 
@@ -40,7 +40,7 @@ def require(ok: Any, name: str, rule: str, values: Any = None) -> None:
     """
     call = _call.get()
     if call is not None and call.verdicts is not None:
-        call.verdicts.append(jnp.all(ok) if jnp.size(ok) < 4096 else everywhere(ok))
+        call.verdicts.append(jnp.all(ok))
     elif not is_traced(ok) and not np.all(ok):
         position = np.unravel_index(np.argmin(ok), np.shape(ok))
         place = f"{name}[{', '.join(map(str, position))}]" if position else name

@@ -5,8 +5,8 @@ from jax import Array
 
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.quantiles import gamma_interval
 from jbayes.numerics.special import log_gamma_density
-from jbayes.numerics.tails import gamma_interval
 from jbayes.priors.base import Prior
 
 

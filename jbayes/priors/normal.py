@@ -8,8 +8,8 @@ from jax import Array
 
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.quantiles import gamma_interval, student_interval
 from jbayes.numerics.special import LOG_2PI, log_gamma_density
-from jbayes.numerics.tails import gamma_interval, student_interval
 from jbayes.numerics.verbs import require
 from jbayes.priors.base import Prior, require_positive
 

@@ -5,8 +5,9 @@ from jax import Array
 
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.fusion import add_up
+from jbayes.numerics.quantiles import beta_interval
 from jbayes.numerics.special import as_floats, log_gamma_density
-from jbayes.numerics.tails import beta_interval
 from jbayes.numerics.verbs import require
 from jbayes.priors.base import Prior
 
@@ -39,12 +40,8 @@ class Dirichlet(Prior):
         require(abs(total - 1) < 1e-4, "the sum of value", "probabilities must sum to 1", total)
 
     def log_density(self, value: Array) -> Array:
-        # Independent gamma variables, given that they sum to 1.
         value, concentration = jnp.broadcast_arrays(*as_floats(value, self.concentration))
-        total = concentration.sum(axis=-1)
-        parts = log_gamma_density(value, concentration, total[..., None])
-        outside = jnp.any(parts == -jnp.inf, axis=-1)
-        return jnp.where(outside, -jnp.inf, parts.sum(axis=-1) - log_gamma_density(1, total, total))
+        return _log_density(jnp.moveaxis(value, -1, 0), jnp.moveaxis(concentration, -1, 0))
 
     def draw(self, key: Array) -> Array:
         return jnp.exp(draws.log_dirichlet(key, self._vector()))
@@ -59,6 +56,14 @@ class Dirichlet(Prior):
 
     def interval(self, tail: Array) -> Array:
         return beta_interval(self.concentration, sum_of_others(self._vector()), tail)
+
+
+def _log_density(value: Array, concentration: Array) -> Array:
+    """Of independent gamma variables along the first axis, given that they sum to 1."""
+    total = add_up(concentration)
+    parts = log_gamma_density(value, concentration, total)
+    outside = jnp.any(parts == -jnp.inf, axis=0)
+    return jnp.where(outside, -jnp.inf, add_up(parts) - log_gamma_density(1, total, total))
 
 
 def sum_of_others(values: Array) -> Array:
@@ -88,16 +93,18 @@ class Beta(Prior):
         return Dirichlet(jnp.stack(jnp.broadcast_arrays(self.b, self.a), axis=-1))
 
     def log_density(self, value: Array) -> Array:
-        return self.as_dirichlet().log_density(jnp.stack([1 - value, value], axis=-1))
+        value, a, b = jnp.broadcast_arrays(*as_floats(value, self.a, self.b))
+        return _log_density(jnp.stack([1 - value, value]), jnp.stack([b, a]))
 
     def draw(self, key: Array) -> Array:
-        return self.as_dirichlet().draw(key)[..., 1]
+        return jnp.exp(draws.log_beta(key, self.a, self.b)[0])
 
     def expectation(self) -> Array:
         return self.a / (self.a + self.b)
 
     def mode(self) -> Array:
-        return self.as_dirichlet().mode()[..., 1]
+        heads, tails = jnp.maximum(self.a - 1, 0), jnp.maximum(self.b - 1, 0)
+        return jnp.where((self.a < 1) != (self.b < 1), self.a >= 1, heads / (heads + tails))
 
     def interval(self, tail: Array) -> Array:
         return beta_interval(self.a, self.b, tail)

@@ -32,3 +32,10 @@ def test_gamma_at_any_shape():
     shape = np.float32([0.1, 0.9, 1, 2.5, 100, 1e7])
     sample = jax.jit(draws.gamma)(KEY, np.tile(shape, (N, 1)))
     check_law(sample, stats.gamma(shape.astype(float)))
+
+
+def test_categorical_draws_follow_their_own_row_and_skip_its_zeros():
+    probs = np.float32([[0, 0.5, 1e-3, 0, 0.499], [0.2, 0.2, 0.2, 0.2, 0.2], [0, 0, 0, 1, 0]])
+    sample = jax.jit(draws.categorical)(KEY, probs, np.tile(np.arange(3), (N, 1)))
+    found = np.eye(5)[sample].mean(axis=0)
+    assert np.all(abs(found - probs) <= 5 * np.sqrt(probs * (1 - probs) / N))

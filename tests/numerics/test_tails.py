@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jbayes.numerics import tails
+from jbayes.numerics import quantiles, tails
 
 SHAPES = np.array([2.0**-7, 0.5, 1, 1.5, 10, 100, 1e4, 1e5])
 LEVELS = np.array([1e-9, 0.01, 0.2, 0.5, 0.63, 0.9, 1 - 1e-5])
@@ -47,5 +47,17 @@ def test_ends_and_ten_million_observations():
 
 def test_student_interval():
     df = np.float32([0.5, 1, 7, 1e3, 1e7])
-    got = jax.jit(tails.student_interval)(df, 0.025)
+    got = jax.jit(quantiles.student_interval)(df, 0.025)
     np.testing.assert_allclose(got, stats.t(df.astype(float)).interval(0.95), rtol=1e-5)
+
+
+@pytest.mark.parametrize("tail", [1e-6, 0.025, 0.499])
+def test_intervals_at_any_size_of_parameter(dtype, tail):
+    shapes, relative = np.append(SHAPES[1:], 0.05), 2e-5 if dtype == np.float32 else 1e-9
+    a, b, underflow = shapes[:, None], shapes, 100 * np.finfo(dtype).tiny
+    for interval, law, parameters in [
+        (quantiles.gamma_interval, stats.gamma(a), [a]),
+        (quantiles.beta_interval, stats.beta(a, b), [a, b]),
+    ]:
+        got = jax.jit(interval)(*(p.astype(dtype) for p in parameters), dtype(tail))
+        np.testing.assert_allclose(got, [law.ppf(tail), law.isf(tail)], relative, underflow)
