@@ -12,7 +12,7 @@ def difference(answer: Answer, reference: Answer) -> float:
         ours, theirs = np.ravel(answer[name]), np.ravel(reference[name])
         if ours.shape != theirs.shape:
             return np.inf
-        if np.issubdtype(theirs.dtype, np.integer):
+        if theirs.dtype.kind in "biu":
             error = np.mean(ours != theirs)
         else:
             theirs = theirs.astype(float)

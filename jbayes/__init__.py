@@ -17,6 +17,7 @@ from jbayes.families import (
     SphericalNormal,
     TiedNormal,
 )
+from jbayes.fitting.batches import Batch
 from jbayes.fitting.coordinates import unconstrain
 from jbayes.fitting.expectation_maximization import em, em_step
 from jbayes.fitting.gradient_ascent import optimize
@@ -27,7 +28,7 @@ from jbayes.fitting.resampling import bootstrap
 from jbayes.fitting.restarts import fit
 from jbayes.fitting.result import Fit
 from jbayes.fitting.selection import Selection, select
-from jbayes.fitting.streaming import Batch, em_stream
+from jbayes.fitting.streaming import em_stream
 from jbayes.models.markov import HMM
 from jbayes.models.mixture import Mixture
 from jbayes.models.scoring import impute, log_likelihood, log_prob, posterior, sample

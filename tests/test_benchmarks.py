@@ -13,6 +13,7 @@ import jbayes as jb
 from benchmarks import cases, report, scaling, sweep
 from benchmarks.__main__ import main
 from benchmarks.agreement import difference, objections
+from benchmarks.calls.call import every_call
 from benchmarks.case import LIBRARIES, Case, Entrant
 from benchmarks.measure import Outcome, Result, Runner
 from benchmarks.problems import CHAINS, FAMILIES, Spec, generate
@@ -149,6 +150,11 @@ def test_every_suite_has_distinct_names_and_known_libraries():
 def test_a_sweep_depends_on_its_seed_and_not_on_its_length():
     short, long, other = ([c.name for c in sweep.draw(*how)] for how in [(5, 1), (9, 1), (5, 2)])
     assert short == long[:5] != other
+
+
+def test_one_round_of_a_sweep_reaches_every_call():
+    names = {case.name.split("/")[1] for case in sweep.draw(2 * len(every_call()), 0)}
+    assert names >= every_call().keys()
 
 
 def test_patterns_pick_cases(capsys):

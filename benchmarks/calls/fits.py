@@ -78,6 +78,23 @@ def _standard_errors(fit: jb.Fit, x: np.ndarray) -> np.ndarray:
     return rates * np.sqrt(variances.reshape(len(rates), -1)[:, 1:])
 
 
+def _fit(model: jb.Mixture, x: np.ndarray) -> float:
+    mixture = GaussianMixture(model.size, covariance_type="diag", n_init=10, random_state=0)
+    return mixture.fit(x).lower_bound_ * len(x)
+
+
+def _our_fit(model: jb.Mixture, x: jax.Array) -> jax.Array:
+    return jb.fit(jax.random.key(0), jb.Mixture(jb.Normal(), model.size), x).log_likelihood
+
+
+def _check_gradients(model: jb.Mixture, x: np.ndarray) -> bool:
+    """Central differences alone, which are one of jbayes' three checks."""
+    theta, x = _free(model), x.astype(float)
+    steps = 1e-5 * np.eye(len(theta))
+    left, right = ([_loss_and_slope(t, x)[0] for t in theta + side] for side in (-steps, steps))
+    return np.allclose(np.subtract(right, left) / 2e-5, _loss_and_slope(theta, x)[1], atol=1e-4)
+
+
 def _select(_: jb.Mixture, x: np.ndarray) -> float:
     options = {"covariance_type": "diag", "n_init": 10, "random_state": 0}
     return np.min([GaussianMixture(size, **options).fit(x).bic(x) for size in SIZES])
@@ -104,6 +121,19 @@ def two_models(spec: Spec) -> tuple:
 
 
 CALLS = {
+    "fit": Call(
+        lambda spec: mixture_and_rows(replace(spec, rows=max(spec.rows, 50 * spec.k))),
+        _our_fit,
+        _fit,
+        lambda n, k, d: 5e7 + 1000 * max(n, 50 * k) * (k + 4) * (1 + d / 8),
+        "sklearn",
+    ),
+    "check_gradients": Call(
+        counts,
+        lambda model, x: jb.check_gradients(model, x).ok,
+        _check_gradients,
+        lambda n, k, d: 1e7 + 20 * k * (d + 4) * max(n, 100 * k) * (k + d),
+    ),
     "em_step": Call(
         counts,
         lambda start, x: jb.em_step(start, x)[0].components.rate,

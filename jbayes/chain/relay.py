@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.chain.stream import Steps, Track
-from jbayes.numerics.arrays import select
+from jbayes.numerics.arrays import select, take
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.blocks import scan_sum
 from jbayes.numerics.logspace import finite
@@ -88,7 +88,7 @@ def relay(
         return sweeps + 1, jnp.where(right, guess, truth), outputs, right.all() | solved
 
     def warm_up(messages: Array, index: Array) -> tuple[Array, None]:
-        return recursion.chunk(messages, jax.tree.map(lambda leaf: leaf[index], inputs))[0], None
+        return recursion.chunk(messages, take(inputs, index))[0], None
 
     near_end = jnp.arange(layout.warm_chunks) + (
         0 if reverse else layout.chunks - layout.warm_chunks

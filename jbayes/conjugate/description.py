@@ -5,9 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.conjugate.pair import take
 from jbayes.conjugate.pairing import require_prior
-from jbayes.numerics.arrays import ArrayLike, as_float
+from jbayes.numerics.arrays import ArrayLike, as_float, take
 from jbayes.numerics.host import check_count
 from jbayes.numerics.verbs import require, verb
 from jbayes.priors import MeanAndVariance, NormalInverseGamma, NormalInverseWishart, Prior

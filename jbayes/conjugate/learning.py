@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,10 +12,10 @@ from jbayes.conjugate.pair import Pair
 from jbayes.conjugate.pairing import family_for, pair_up
 from jbayes.families.protocol import Family
 from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
-from jbayes.numerics.blocks import map_blocks, rows_first, running, sum_blocks
+from jbayes.numerics.blocks import map_blocks, require_weights, rows_first, running, sum_blocks
 from jbayes.numerics.host import as_data, extended, first_rows, padded_size
 from jbayes.numerics.logspace import weighted
-from jbayes.numerics.verbs import require, verb
+from jbayes.numerics.verbs import verb
 from jbayes.priors import Prior
 
 P = TypeVar("P", bound=Prior)
@@ -99,8 +98,7 @@ def _enter(prior: Prior, family: Family, x: Array, weights: Array) -> tuple[Pair
     dtype = float_type(prior, x)
     x, weights = x.astype(dtype), weights.astype(dtype)
     pair = pair_up(prior, family, x)
-    valid = (weights >= 0) & (weights < jnp.inf)
-    require(valid, "sample_weight", "weights must be finite and not negative", weights)
+    require_weights(weights)
     return pair, x, weights
 
 

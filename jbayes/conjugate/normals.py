@@ -11,8 +11,15 @@ from jbayes.conjugate.pair import Pair, SumRows
 from jbayes.families import cells
 from jbayes.families.moments import Moments
 from jbayes.families.protocol import Family, Workload
-from jbayes.numerics.arrays import einsum, matmul
-from jbayes.numerics.covariances import cholesky, diagonal, from_diagonal, symmetric, whitener
+from jbayes.numerics.arrays import gram, matmul
+from jbayes.numerics.covariances import (
+    cholesky,
+    diagonal,
+    from_diagonal,
+    packing,
+    symmetric,
+    whitener,
+)
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.special import LOG_2PI, log_rising
 from jbayes.priors import NormalInverseGamma, NormalInverseWishart, Prior
@@ -55,16 +62,14 @@ class Normals(Pair):
         """The family's moments. A row is in one group, so one product gives those of all groups."""
         residuals = block - jnp.take(near.mean.T, labels, axis=-1, mode="clip")
         x, seen = cells.split_gaps(jnp.where(labels < 0, 0, residuals), workload)
-        d, (i, j) = len(x), np.triu_indices(len(x))
+        d, (i, j, place) = len(x), packing(len(x))
         if self.joint and d > len(members):
             return near.kernel(workload).gather(block, members)
         squares = x[i] * x[j] if self.joint else x * x
-        sums = einsum("kn,fn->kf", members, jnp.concatenate([x, squares, seen.astype(x.dtype)]))
+        sums = gram(members, jnp.concatenate([x, squares, seen.astype(x.dtype)]))
         first, second, count = jnp.split(sums, [d, d + len(squares)], axis=1)
         if not self.joint:
             return Moments(jnp.broadcast_to(count, first.shape), first, second)
-        place = np.zeros((d, d), int)
-        place[i, j] = place[j, i] = np.arange(len(i))
         return Moments(count[:, 0], first, second[:, place])
 
     def summarize(self, near: Any, statistics: Any) -> Summary:

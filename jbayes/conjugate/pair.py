@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.families.protocol import Family, Workload
+from jbayes.numerics.arrays import take
 from jbayes.numerics.blocks import sum_blocks
 from jbayes.numerics.struct import Struct
 from jbayes.numerics.verbs import shapes
@@ -136,8 +137,3 @@ class Pair(Struct):
 
     def over_columns(self, values: Array) -> Array:
         return values.sum(axis=-1) if self.prior.batch_shape() else values
-
-
-def take(tree: Any, index: Any) -> Any:
-    """Index every leaf."""
-    return jax.tree.map(lambda leaf: leaf[index], tree)

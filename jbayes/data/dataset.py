@@ -1,7 +1,8 @@
 """The one form in which models get their data."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,23 +10,11 @@ import numpy as np
 from jax import Array
 
 from jbayes.families import Family
-from jbayes.numerics.arrays import num_rows
-from jbayes.numerics.blocks import require_each
-from jbayes.numerics.sharding import num_parts, row_at, rows_by_mass, split
+from jbayes.numerics.arrays import num_rows, where_rows
+from jbayes.numerics.blocks import require_each, require_weights
+from jbayes.numerics.sharding import num_parts, row_at, split
 from jbayes.numerics.struct import Struct, static
 from jbayes.numerics.verbs import require
-
-_GOLDEN = (5**0.5 - 1) / 2
-
-
-class Excerpt(NamedTuple):
-    """The rows from which starts and floors are drawn."""
-
-    x: Any
-    weight: Array
-    labels: Any
-    #: How far through its sequence each row is, from 0 to 1.
-    progress: Array
 
 
 class Dataset(Struct):
@@ -49,6 +38,15 @@ class Dataset(Struct):
         """The axes that run over rows."""
         return jax.tree.leaves(self.x)[0].shape[: 1 + self.padded]
 
+    @property
+    def size(self) -> int:
+        """The number of rows, with those that only pad."""
+        return math.prod(self.shape)
+
+    @property
+    def stretches(self) -> int:
+        return self.size // self.period
+
     def flat(self, tree: Any) -> Any:
         axes = len(self.shape)
         return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[axes:]), tree)
@@ -59,7 +57,7 @@ class Dataset(Struct):
             return tree
         live = self.flags()[2]
         return jax.tree.map(
-            lambda leaf: _where_rows(live, leaf, padding).reshape(*self.shape, *leaf.shape[1:]),
+            lambda leaf: where_rows(live, leaf, padding).reshape(*self.shape, *leaf.shape[1:]),
             tree,
         )
 
@@ -69,13 +67,13 @@ class Dataset(Struct):
 
     def flags(self) -> tuple[Array, Array, Array]:
         """For each row: whether it starts a sequence, ends one, and is real."""
-        n = int(np.prod(self.shape))
+        n = self.size
         if self.is_ragged:
             ends = jnp.cumsum(self.lengths)
             live = jnp.arange(n) < ends[-1]
             first = jnp.zeros(n, bool).at[ends - self.lengths].set(True, mode="drop") | ~live
             return first, jnp.append(first[1:], True), live
-        time = jnp.broadcast_to(jnp.arange(self.period), (n // self.period, self.period))
+        time = jnp.broadcast_to(jnp.arange(self.period), (self.stretches, self.period))
         length = self.period if self.lengths is None else self.lengths[:, None]
         live = time < length
         return ((time == 0) | ~live).ravel(), (time >= length - 1).ravel(), live.ravel()
@@ -84,7 +82,7 @@ class Dataset(Struct):
         """For each unit, the position after its last row, and its length."""
         if self.is_ragged:
             return jnp.cumsum(self.lengths), self.lengths
-        starts = jnp.arange(0, int(np.prod(self.shape)), self.period)
+        starts = jnp.arange(0, self.size, self.period)
         lengths = jnp.full_like(starts, self.period) if self.lengths is None else self.lengths
         return starts + lengths, lengths
 
@@ -92,7 +90,7 @@ class Dataset(Struct):
         """Concrete sequences, one after another on the host, with their lengths."""
         if self.is_ragged:
             return self
-        units = int(np.prod(self.shape)) // self.period
+        units = self.stretches
         lengths = (
             np.full(units, self.period, np.int32)
             if self.lengths is None
@@ -104,7 +102,7 @@ class Dataset(Struct):
 
     def by_device(self, function: Callable[["Dataset"], Any], combine: Callable) -> Any:
         """`function(self)`, by combining its results for each device's whole units."""
-        parts = 1 if self.is_ragged else num_parts(self.x, int(np.prod(self.shape)) // self.period)
+        parts = 1 if self.is_ragged else num_parts(self.x, self.stretches)
         return function(self) if parts == 1 else combine(jax.vmap(function)(split(self, parts)))
 
     def for_rows(self, values: Array) -> Array:
@@ -136,7 +134,7 @@ class Dataset(Struct):
 
     def totals(self, dtype: Any) -> tuple[Array, Array]:
         """The weighted number of rows, and the number of rows that have weight."""
-        units = int(np.prod(self.shape)) // self.period
+        units = self.stretches
         if self.weight is None:
             rows = jnp.asarray(
                 units * self.period if self.lengths is None else self.lengths.sum(), dtype
@@ -153,7 +151,7 @@ class Dataset(Struct):
             return data
         live = jnp.arange(self.period) < self.lengths[:, None]
         spare = row_at(x, self.lengths.argmax())
-        x = jax.tree.map(lambda leaf, spare: _where_rows(live, leaf, spare[0]), x, spare)
+        x = jax.tree.map(lambda leaf, spare: where_rows(live, leaf, spare[0]), x, spare)
         return data.replace(
             x=x, labels=jax.tree.map(lambda leaf: jnp.where(live, leaf, -1), self.labels)
         )
@@ -167,46 +165,5 @@ class Dataset(Struct):
         if self.labels is not None:
             rule = f"a label is a whole number from 0 to {k - 1}, or -1 where it is unknown"
             require_each(lambda z: (z >= -1) & (z < k) & (z % 1 == 0), self.labels, "labels", rule)
-        self.check_weight()
-
-    def check_weight(self) -> None:
         if self.weight is not None:
-            rule = "it must be finite and at least 0"
-            require_each(lambda w: (w >= 0) & (w < jnp.inf), self.weight, "sample_weight", rule)
-
-    def excerpt(self, size: int) -> Excerpt:
-        """All rows if there are at most `size`; otherwise an even spread of them, by weight."""
-        x, labels = self.flat((self.x, self.labels))
-        n, dtype = num_rows(x), jax.tree.leaves(x)[0].dtype
-        weight = self.row_weights(dtype)
-        if n <= size:
-            rows, spare = jnp.arange(n), jnp.argmax(weight)
-            x = jax.tree.map(lambda a, b: _where_rows(weight > 0, a, b), x, row_at(x, spare))
-            return Excerpt(x, weight, labels, self._progress(rows, dtype))
-        # Irrational offsets keep the spread from locking onto a period in the data.
-        places = (np.arange(size) + np.arange(1, size + 1) * _GOLDEN % 1) / size
-        if self.lengths is None and self.weight is None and labels is None:
-            rows = jnp.asarray((places * n).astype(np.int32))
-        else:
-            if labels is not None:  # however few the labelled rows are, they make up half
-                known = jnp.where(labels >= 0, weight, 0)
-                weight = weight / weight.sum() + known / jnp.maximum(
-                    known.sum(), jnp.finfo(dtype).tiny
-                )
-            rows = rows_by_mass(weight, jnp.asarray(places, dtype))
-        x, labels = jax.tree.map(lambda leaf: leaf[rows], (x, labels))
-        return Excerpt(x, jnp.ones(size, dtype), labels, self._progress(rows, dtype))
-
-    def _progress(self, rows: Array, dtype: Any) -> Array:
-        if self.is_ragged:
-            ends = jnp.cumsum(self.lengths)
-            unit = jnp.searchsorted(ends, rows, side="right")
-            time, length = rows - (ends - self.lengths)[unit], self.lengths[unit]
-        else:
-            time = rows % self.period
-            length = self.period if self.lengths is None else self.lengths[rows // self.period]
-        return time.astype(dtype) / jnp.maximum(length, time + 1).astype(dtype)
-
-
-def _where_rows(keep: Array, rows: Array, other: Any) -> Array:
-    return jnp.where(keep.reshape(*keep.shape, *[1] * (rows.ndim - keep.ndim)), rows, other)
+            require_weights(self.weight)

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbayes.conjugate.pair import Pair, take
+from jbayes.conjugate.pair import Pair
 from jbayes.conjugate.pairing import family_for
 from jbayes.crp.parameters import as_parameters
 from jbayes.dp.diagnostics import effective_sample_size, rhat
 from jbayes.families import MultivariateNormal, Normal
-from jbayes.numerics.arrays import ArrayLike, as_float, is_traced
+from jbayes.numerics.arrays import ArrayLike, as_float, is_traced, take
 from jbayes.numerics.host import check_count
 from jbayes.numerics.status import Result, Status
 from jbayes.numerics.struct import Struct, static

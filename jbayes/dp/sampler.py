@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.conjugate.pair import take
 from jbayes.conjugate.pairing import pair_up
 from jbayes.dp.diagnostics import rhat
 from jbayes.dp.gibbs import resample_concentration, resample_labels
@@ -17,7 +16,7 @@ from jbayes.dp.partitions import by_first_appearance
 from jbayes.dp.rows import SAMPLE_ROWS, Problem, deal
 from jbayes.dp.split_merge import split_or_merge
 from jbayes.families.protocol import Workload
-from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, is_traced
+from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, is_traced, take
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.blocks import rows_first
 from jbayes.numerics.host import as_data, check_count

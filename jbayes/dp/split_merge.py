@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.conjugate.pair import Pair, take
+from jbayes.conjugate.pair import Pair
 from jbayes.dp.model import Clusters
 from jbayes.dp.rows import SAMPLE_ROWS, Problem, tally
-from jbayes.numerics.arrays import select
+from jbayes.numerics.arrays import select, take
 from jbayes.numerics.special import log_rising
 
 _LAUNCH_ROUNDS = 3

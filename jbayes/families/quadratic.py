@@ -7,14 +7,13 @@ Second moments come back in the matrices' shape.
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jbayes.families import cells, moments
 from jbayes.families.moments import Moments
 from jbayes.families.protocol import Kernel, Routes, Workload
 from jbayes.numerics.arrays import einsum, gram, matmul
-from jbayes.numerics.covariances import diagonal
+from jbayes.numerics.covariances import diagonal, packing
 from jbayes.numerics.fusion import add_up
 from jbayes.numerics.special import LOG_2PI
 
@@ -100,9 +99,7 @@ def expanded(mean: Array, covariance: Array, whitener: Array, exact: Kernel) -> 
             return recentered(sums[0][:, d], sums[0][:, :d], sums[1][None])
 
     else:
-        i, j = np.triu_indices(d + 1)
-        place = np.zeros((d + 1, d + 1), int)
-        place[i, j] = place[j, i] = np.arange(len(i))
+        i, j, place = packing(d + 1)
         form = jnp.block(
             [[-precision, linear[:, :, None]], [linear[:, None], 2 * level[:, None, None]]]
         )

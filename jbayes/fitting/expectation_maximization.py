@@ -11,8 +11,9 @@ from jax import Array
 
 from jbayes.data.dataset import Dataset
 from jbayes.families.rules import Rules
+from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.loop import Problem, run_em, update
-from jbayes.fitting.options import Options, excerpt_size, floors, make_rules, read_options
+from jbayes.fitting.options import Options, floors, make_rules, read_options
 from jbayes.fitting.result import Fit, conclude
 from jbayes.models.base import Model
 from jbayes.models.scoring import receive, unit_log_probs
@@ -43,7 +44,7 @@ def _problem(model: Model, data: Dataset, options: Options, sizes: Shapes, lazy:
     arranged = model.arrange(data, sizes)
 
     def true_floors() -> dict[str, Array]:
-        return floors(model, data.excerpt(excerpt_size(model)), options.floor)
+        return floors(model, take_excerpt(model, data), options.floor)
 
     return Problem(
         lambda model, about: model.expect(arranged, about), true_floors if lazy else None
@@ -51,7 +52,7 @@ def _problem(model: Model, data: Dataset, options: Options, sizes: Shapes, lazy:
 
 
 def _rules(model: Model, data: Dataset, options: Options) -> Rules:
-    rules = make_rules(model, model, data.excerpt(excerpt_size(model)), options, rough=True)
+    rules = make_rules(model, model, take_excerpt(model, data), options, rough=True)
     model.family.check_rules(model.family_field, rules.under(model.family_field))
     return rules
 
@@ -82,7 +83,7 @@ def fit_from(
 
 
 def group_size(model: Model, data: Dataset, sizes: Shapes, uneven: bool = True) -> int:
-    rows = int(np.prod(data.shape))
+    rows = data.size
     columns = sum(leaf.size for leaf in jax.tree.leaves(data.x)) // rows
     if model.sequential:
         return sizes.chains_at_once(rows, max(model.size, columns), uneven)

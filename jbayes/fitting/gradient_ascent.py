@@ -11,9 +11,10 @@ from jax.flatten_util import ravel_pytree
 
 from jbayes.data.dataset import Dataset
 from jbayes.fitting.coordinates import Chart
+from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.expectation_maximization import MAX_ITER, Schedule, name_the_impossible
 from jbayes.fitting.loop import Point, Run
-from jbayes.fitting.options import Options, excerpt_size, make_rules, read_options
+from jbayes.fitting.options import Options, make_rules, read_options
 from jbayes.fitting.result import Fit, conclude
 from jbayes.models.base import Model
 from jbayes.models.scoring import receive
@@ -85,7 +86,7 @@ def _optimize(
     import optax
 
     model, data = model.meet(data)
-    rules = make_rules(model, model, data.excerpt(excerpt_size(model)), options)
+    rules = make_rules(model, model, take_excerpt(model, data), options)
     chart, sizes = Chart(model, rules.fixed), shapes()
     origin, unravel = ravel_pytree(chart.origin)
     totals = data.totals(origin.dtype)

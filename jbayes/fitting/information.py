@@ -10,7 +10,8 @@ from jax.flatten_util import ravel_pytree
 from jbayes.data.dataset import Dataset
 from jbayes.families.rules import Rules
 from jbayes.fitting.coordinates import Chart
-from jbayes.fitting.options import excerpt_size, make_rules
+from jbayes.fitting.excerpts import take_excerpt
+from jbayes.fitting.options import make_rules
 from jbayes.fitting.result import Fit, receive_fit
 from jbayes.models.base import Model
 from jbayes.numerics.arrays import ArrayLike, matmul
@@ -58,7 +59,7 @@ def _pinned(model: Model, rules: Rules) -> dict[str, Array]:
 def _standard_errors(fit: Fit, data: Dataset) -> Any:
     model, data = fit.model.meet(data)
     rules, sizes = (
-        make_rules(model, model, data.excerpt(excerpt_size(model)), fit.options),
+        make_rules(model, model, take_excerpt(model, data), fit.options),
         shapes(),
     )
     fit.check_against(data)

@@ -9,16 +9,13 @@ import numpy as np
 from jax import Array
 
 from jbayes import priors
-from jbayes.data.dataset import Excerpt
 from jbayes.families import Family
 from jbayes.families.rules import Rules
+from jbayes.fitting.excerpts import Excerpt
 from jbayes.models.base import Model
 from jbayes.numerics.arrays import as_float, cast_floats, float_type, is_traced
 from jbayes.numerics.parameters import Parameterized, prefixed
 from jbayes.numerics.verbs import require
-
-#: Starts and floors are drawn from at most this many rows, or 32 for each component.
-_EXCERPT = 5120
 
 
 class Options(NamedTuple):
@@ -46,10 +43,6 @@ def read_options(fixed: Any = None, prior: Any = None, floor: Any = None) -> Opt
     is_leaf = lambda node: not isinstance(node, dict)  # noqa: E731
     floor = None if floor is None else jax.tree.map(as_float, floor, is_leaf=is_leaf)
     return Options(masks, dict(prior or {}), floor)
-
-
-def excerpt_size(model: Model) -> int:
-    return max(_EXCERPT, 32 * model.size)
 
 
 def _paths(model: Parameterized, path: str, option: str) -> list[str]:

@@ -10,13 +10,15 @@ import numpy as np
 from jax import Array
 
 from jbayes.data.dataset import Dataset
+from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.expectation_maximization import MAX_ITER, TOL, Schedule, fit_from, group_size
-from jbayes.fitting.options import excerpt_size, floors, make_rules
+from jbayes.fitting.options import floors, make_rules
 from jbayes.fitting.relabelling import best_match, relabel
 from jbayes.fitting.result import Fit, receive_fit
 from jbayes.models.base import Model
-from jbayes.numerics.arrays import ArrayLike, is_traced, select
+from jbayes.numerics.arrays import ArrayLike, is_traced, select, take
 from jbayes.numerics.batching import map_in_groups
+from jbayes.numerics.blocks import require_weights
 from jbayes.numerics.host import check_count
 from jbayes.numerics.progress import progress_bar
 from jbayes.numerics.status import Status
@@ -66,7 +68,7 @@ def _written_out(data: Dataset) -> Dataset:
         raise ValueError("sample_weight decides how many rows are drawn, so it cannot be traced")
     weight = np.asarray(data.weight)
     with jax.ensure_compile_time_eval():
-        data.check_weight()
+        require_weights(weight)
     lengths = np.asarray(data.lengths) if data.is_ragged else np.full(len(weight), data.period)
     if (total := (np.ceil(weight) * lengths).sum()) > _MOST_ROWS:
         raise ValueError(
@@ -77,7 +79,7 @@ def _written_out(data: Dataset) -> Dataset:
     if not data.padded:
         shift = (np.cumsum(lengths)[units]) - np.cumsum(lengths[units])
         rows = np.arange(lengths[units].sum()) + np.repeat(shift, lengths[units])
-    x, labels = jax.tree.map(lambda leaf: leaf[rows], (data.x, data.labels))
+    x, labels = take((data.x, data.labels), rows)
     data = data.replace(x=x, labels=labels, weight=weight[units] / np.ceil(weight[units]))
     if data.lengths is None:
         return data
@@ -99,8 +101,8 @@ def _bootstrap(
     key: Array, fit: Fit, data: Dataset, tol: Array, replicates: int, schedule: Schedule
 ) -> Fit:
     model, data = fit.model.meet(data)
-    sizes, size = shapes(), excerpt_size(model)
-    rules = make_rules(model, model, data.excerpt(size), fit.options, rough=True)
+    sizes = shapes()
+    rules = make_rules(model, model, take_excerpt(model, data), fit.options, rough=True)
     model.family.check_rules(model.family_field, rules.under(model.family_field))
     fit.check_against(data)
     held = {k: rules.mask(k, v) | fit.zeros.get(k, False) for k, v in model.values().items()}
@@ -114,7 +116,7 @@ def _bootstrap(
         if data.labels is not None:
             known = states.reshape(data.shape).astype(data.labels.dtype)
             drawn = drawn.replace(labels=jnp.where(data.labels < 0, -1, known))
-        own = rules.replace(floor=floors(model, drawn.excerpt(size), fit.floor, rough=True))
+        own = rules.replace(floor=floors(model, take_excerpt(model, drawn), fit.floor, rough=True))
         refit = fit_from(
             start, drawn, own, fit.options, tol, ok, schedule=schedule, sizes=sizes, report=report
         )

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.data.dataset import Dataset
+from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.expectation_maximization import (
     MAX_ITER,
     TOL,
@@ -18,7 +19,7 @@ from jbayes.fitting.expectation_maximization import (
     group_size,
     name_the_impossible,
 )
-from jbayes.fitting.options import Options, excerpt_size, make_rules, read_options
+from jbayes.fitting.options import Options, make_rules, read_options
 from jbayes.fitting.result import Fit, merit
 from jbayes.fitting.starts import Starts, is_located, stand_in
 from jbayes.models.base import Model
@@ -80,7 +81,7 @@ def _fit(
     schedule: Schedule,
 ) -> Fit:
     model, data = model.meet(data, unset_ok=True)
-    sizes, excerpt = shapes(), data.excerpt(excerpt_size(model))
+    sizes, excerpt = shapes(), take_excerpt(model, data)
     neutral = stand_in(model, excerpt)
     rules = make_rules(model, neutral, excerpt, options)
     neutral.family.check_rules(model.family_field, rules.under(model.family_field))

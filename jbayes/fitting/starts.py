@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.data.dataset import Excerpt
 from jbayes.families import Family
 from jbayes.families.protocol import Workload
 from jbayes.families.rules import Rules
+from jbayes.fitting.excerpts import Excerpt
 from jbayes.kmeans.seeding import seeds_from, trials_shape
 from jbayes.kmeans.steps import lloyd_step, nearest
 from jbayes.models.base import Model

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +9,7 @@ from jbayes.chain.arithmetic import LOG
 from jbayes.data.dataset import Dataset
 from jbayes.data.tables import read
 from jbayes.models.markov import HMM
+from jbayes.numerics.arrays import take
 from jbayes.numerics.logspace import log
 from jbayes.numerics.struct import Struct
 from jbayes.numerics.verbs import verb
@@ -55,7 +55,7 @@ def filter_step(model: HMM, belief: Belief, row: Any) -> tuple[Belief, Array]:
 
 @verb()
 def _step(model: HMM, belief: Belief, row: Any) -> tuple[Belief, Array]:
-    x = jax.tree.map(lambda leaf: leaf[None], row)
+    x = take(row, None)
     dtype = belief.log_probs.dtype
     model, data = model.meet(Dataset(x, None, None, None, 1, padded=False, complete=False))
     if belief.log_probs.shape != (model.size,):

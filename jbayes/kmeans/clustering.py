@@ -18,7 +18,7 @@ from jbayes.kmeans.iteration import Run, iterate
 from jbayes.kmeans.passes import all_distances, all_labels, total_counts
 from jbayes.kmeans.result import Clustering
 from jbayes.kmeans.seeding import seed_rows
-from jbayes.numerics.arrays import ArrayLike, einsum, float_type
+from jbayes.numerics.arrays import ArrayLike, einsum, float_type, take
 from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap, map_in_groups
 from jbayes.numerics.host import check_count, first_rows
 from jbayes.numerics.verbs import all_well, require, shapes, verb
@@ -123,7 +123,7 @@ def _fit(
     runs = map_in_groups(
         lambda key: grouped_under_vmap(restart, together)(key, *shared), keys, together
     )
-    best = jax.tree.map(lambda leaf: leaf[jnp.argmin(runs.inertia)], runs)
+    best = take(runs, jnp.argmin(runs.inertia))
     return _finish(best, all_labels(best.centers, rows), weights, x)
 
 

@@ -11,7 +11,7 @@ from jbayes.numerics.fusion import once
 
 State = TypeVar("State")
 
-#: Fills the spare places in a list of rows. `take` reads the last row for it, and `put` drops it.
+#: Fills the spare places in a list of rows. `fetch` reads the last row for it, and `put` drops it.
 NO_ROW = 2**31 - 1
 
 
@@ -34,7 +34,7 @@ class Flagged(NamedTuple):
         packed = jnp.asarray(sum(quads[:, j] << j for j in range(8)))
         places = jnp.where(packed > 0, jnp.cumsum(packed > 0, dtype=jnp.int32) - 1, NO_ROW)
         order = put(jnp.full_like(places, -1), places, jnp.arange(len(packed), dtype=jnp.int32))
-        words = jnp.where(order >= 0, take(packed, order), 0)
+        words = jnp.where(order >= 0, fetch(packed, order), 0)
         ends = jnp.cumsum(_count(words))
         return cls(words, 32 * order, ends, ends[-1])
 
@@ -47,8 +47,8 @@ class Flagged(NamedTuple):
             breaks = lax.dynamic_slice_in_dim(ends, first_word, size) - done
             words = first_word + jnp.cumsum(jnp.zeros(size + 1, jnp.int32).at[breaks].add(1))
             word, slot = words[:-1], done + jnp.arange(size, dtype=jnp.int32)
-            bit = _bit_from_top(take(self.words, word), take(ends, word) - slot)
-            rows = take(self.starts, word) + 4 * (bit & 7) + (bit >> 3)
+            bit = _bit_from_top(fetch(self.words, word), fetch(ends, word) - slot)
+            rows = fetch(self.starts, word) + 4 * (bit & 7) + (bit >> 3)
             rows = once(jnp.where(slot < self.total, rows, NO_ROW))
             return done + size, words[-1], function(state, rows)
 
@@ -56,7 +56,7 @@ class Flagged(NamedTuple):
         return lax.while_loop(lambda carry: anywhere(carry[0] < self.total), trip, start)[2]
 
 
-def take(values: Array, rows: Array) -> Array:
+def fetch(values: Array, rows: Array) -> Array:
     return values.at[rows].get(mode="clip", wrap_negative_indices=False)
 
 

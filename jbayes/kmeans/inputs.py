@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.numerics.arrays import ArrayLike, is_traced
+from jbayes.numerics.blocks import require_weights
 from jbayes.numerics.host import as_data, extended, padded_size
 from jbayes.numerics.verbs import require
 
@@ -67,7 +68,6 @@ def checked_weights(weights: Array | None, x: Array) -> Array:
         return jnp.ones_like(x[:, 0], bool)
     if weights.dtype != bool:
         weights = weights.astype(x.dtype)
-        valid = (weights >= 0) & (weights < jnp.inf)
-        require(valid, "sample_weight", "weights must be finite and not negative", weights)
+        require_weights(weights)
     require(weights.any(), "sample_weight", "at least one row needs a positive weight")
     return weights

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.kmeans.distances import Expansion, rounding, squared_distances, worth_expanding
-from jbayes.kmeans.flagged import Flagged, put, take
+from jbayes.kmeans.flagged import Flagged, fetch, put
 from jbayes.numerics.fusion import once, smallest
 
 
@@ -21,7 +21,7 @@ class Winners(NamedTuple):
         """Search again, `size` at a time, the rows of `x`, `(N, D)`, whose label is not sure."""
 
         def update(winners: Winners, rows: Array) -> Winners:
-            found = search(take(x, rows))
+            found = search(fetch(x, rows))
             return Winners(*(put(old, rows, new) for old, new in zip(winners, found, strict=True)))
 
         return Flagged.of(~(self.margins > 0)).fold(update, self, size)

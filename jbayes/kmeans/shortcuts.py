@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.kmeans.distances import Expansion, rounding, worth_expanding
-from jbayes.kmeans.flagged import NO_ROW, Flagged, take
+from jbayes.kmeans.flagged import NO_ROW, Flagged, fetch
 from jbayes.kmeans.passes import search_size
 from jbayes.kmeans.search import Winners, exact_search, quick_search
 from jbayes.kmeans.steps import Sums
@@ -37,7 +37,7 @@ def relabel(winners: Winners, centers: Array, moves: Array, x: Array) -> Winners
     lengths = jnp.linalg.norm(moves, axis=1) * (1 + rounding(centers))
     longest = jnp.arange(len(centers)) == jnp.argmax(lengths)
     losses = lengths + jnp.where(longest, jnp.where(longest, 0, lengths).max(), lengths.max())
-    margins = winners.margins * (1 - jnp.finfo(x.dtype).eps) - take(losses, winners.labels)
+    margins = winners.margins * (1 - jnp.finfo(x.dtype).eps) - fetch(losses, winners.labels)
     winners, size = Winners(winners.labels, margins), search_size(centers, len(x))
     exact, expands = partial(exact_search, centers), worth_expanding(len(centers), x)
     search = partial(quick_search, Expansion.of(centers)) if expands else exact
@@ -57,8 +57,8 @@ def transfer(
     """Take the `moved` rows from the sums of their `old` clusters to those of their `new` ones."""
 
     def move(sums: Sums, rows: Array) -> Sums:
-        points, weight = take(x, rows), jnp.where(rows == NO_ROW, 0, take(weights, rows))
-        lost, won = (Sums.of(centers, points, weight, take(labels, rows)) for labels in (old, new))
+        points, weight = fetch(x, rows), jnp.where(rows == NO_ROW, 0, fetch(weights, rows))
+        lost, won = (Sums.of(centers, points, weight, fetch(labels, rows)) for labels in (old, new))
         return jax.tree.map(lambda total, lost, won: total + (won - lost), sums, lost, won)
 
     return moved.fold(move, sums, search_size(centers, len(x)) // 4)

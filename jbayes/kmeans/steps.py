@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.kmeans.distances import row_dots
-from jbayes.kmeans.flagged import take
+from jbayes.kmeans.flagged import fetch
 from jbayes.kmeans.search import nearest_labels
 from jbayes.numerics.arrays import matmul
+from jbayes.numerics.fusion import once
 from jbayes.numerics.verbs import shapes
 
 
@@ -24,9 +25,9 @@ class Sums(NamedTuple):
 
     @classmethod
     def of(cls, centers: Array, x: Array, weights: Array, labels: Array) -> "Sums":
-        offsets = x - take(centers, labels)
+        offsets = x - fetch(centers, labels)
         offsets = jnp.where(weights[:, None] > 0, offsets, 0)
-        scalars = jnp.stack([weights, weights * row_dots(offsets, offsets)], axis=1)
+        scalars = jnp.stack([weights, weights * once(row_dots(offsets, offsets))], axis=1)
         mass, inertia = sum_by_label(scalars, labels, len(centers)).T
         return cls(mass, sum_by_label(weights[:, None] * offsets, labels, len(centers)), inertia)
 
@@ -58,7 +59,7 @@ def sum_by_label(terms: Array, labels: Array, k: int) -> Array:
 
 def own_distances(centers: Array, x: Array, labels: Array) -> Array:
     """The squared distance from each row to the centre that its label names."""
-    offsets = x - take(centers, labels)
+    offsets = x - fetch(centers, labels)
     return row_dots(offsets, offsets)
 
 

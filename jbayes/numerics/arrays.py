@@ -76,6 +76,16 @@ def num_rows(tree: Any) -> int:
     return jax.tree.leaves(tree)[0].shape[0]
 
 
+def take(tree: Any, index: Any) -> Any:
+    """`leaf[index]` for each leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
 def select(condition: Array, chosen: Any, other: Any) -> Any:
     """`jnp.where` on each leaf of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
+
+
+def where_rows(keep: Array, rows: Array, other: Any) -> Array:
+    """`jnp.where` with a condition on the leading axes."""
+    return jnp.where(keep.reshape(*keep.shape, *[1] * (rows.ndim - keep.ndim)), rows, other)

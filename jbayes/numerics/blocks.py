@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import even_size, is_traced, num_rows
+from jbayes.numerics.arrays import even_size, is_traced, num_rows, take
 from jbayes.numerics.fusion import laid_out
 from jbayes.numerics.sharding import add, on_each_device
 from jbayes.numerics.verbs import require, shapes
@@ -33,8 +33,8 @@ def _transposed(rows: Any) -> Any:
 
 
 def _slice(rows: Any, start: Array, size: int) -> Any:
-    take = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
-    return jax.tree.map(lambda leaf: take(leaf, start, size), rows)
+    cut = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda leaf: cut(leaf, start, size), rows)
 
 
 def sum_blocks(function: Callable[[Any, Array], Any], rows: Any, size: int) -> Any:
@@ -72,7 +72,7 @@ def scan_sum(step: Callable, carry: Any, inputs: Any, reverse: bool = False) -> 
         return (carry, add_compensated(state[1], term)), None
 
     step = jax.jit(step)  # traced once, for its shapes and for the loop
-    first = jax.tree.map(lambda leaf: leaf[0], inputs)
+    first = take(inputs, 0)
     if num_rows(inputs) == 1:
         return step(carry, first)
     zero = jax.tree.map(jnp.zeros_like, step.eval_shape(carry, first)[1])
@@ -105,9 +105,6 @@ def running(merge: Callable[[Any, Any], Any], rows: Any) -> Any:
     def in_stretches(leaf: Array) -> Array:
         leaf = jnp.pad(leaf, [(0, -n % length)] + [(0, 0)] * (leaf.ndim - 1))
         return leaf.reshape(-1, length, *leaf.shape[1:]).swapaxes(0, 1)
-
-    def take(tree: Any, index: Any) -> Any:
-        return jax.tree.map(lambda leaf: leaf[index], tree)
 
     n = num_rows(rows)
     length = min(n, _STRETCH)
@@ -169,3 +166,8 @@ def require_each(test: Callable[[Array], Array], x: Array, name: str, rule: str)
         return ~lax.scan(step, jnp.asarray(True), jnp.arange(0, len(x), size))[0]
 
     return require(~on_each_device(failures, x, jnp.any), name, rule)
+
+
+def require_weights(weights: Any) -> None:
+    rule = "it must be finite and at least 0"
+    require_each(lambda w: (w >= 0) & (w < jnp.inf), weights, "sample_weight", rule)

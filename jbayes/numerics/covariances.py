@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 #: Up to this size, arithmetic on entries beats calling LAPACK for each matrix.
@@ -18,6 +19,14 @@ def from_diagonal(values: Array) -> Array:
 
 def symmetric(matrices: Array) -> Array:
     return (matrices + matrices.mT) / 2
+
+
+def packing(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows and columns of an upper triangle, and each entry's place in that list."""
+    rows, columns = np.triu_indices(size)
+    places = np.zeros((size, size), int)
+    places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+    return rows, columns, places
 
 
 def cholesky(matrices: Array) -> Array:

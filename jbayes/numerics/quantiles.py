@@ -3,7 +3,7 @@
 Non-negative floats are ordered as their bits are, so bisection on those ends on the last bit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax.numpy as jnp
@@ -75,7 +75,7 @@ def _sides(tail: Array) -> tuple[np.ndarray, Array]:
     return upper, jnp.where(upper, -1, 1) * ndtri(tail)
 
 
-def _constants(*values: Array) -> list[Array]:
+def _constants(*values: Array) -> Sequence[Array]:
     return lax.stop_gradient(jnp.broadcast_arrays(*as_floats(*values)))
 
 

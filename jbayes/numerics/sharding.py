@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jbayes.numerics.arrays import num_rows
+from jbayes.numerics.arrays import num_rows, take
 
 
 def num_parts(tree: Any, units: int | None = None) -> int:
@@ -46,7 +46,7 @@ def row_at(rows: Any, index: Array) -> Any:
     """`leaf[index]` for each leaf, fetched from the device that has it."""
     parts = num_parts(rows)
     if parts == 1:
-        return jax.tree.map(lambda leaf: leaf[index], rows)
+        return take(rows, index)
     part, place = jnp.divmod(index, num_rows(rows) // parts)
 
     def pick(leaf: Array) -> Array:

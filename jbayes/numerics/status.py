@@ -4,9 +4,9 @@ import enum
 from collections.abc import Iterator
 from typing import Any, Self
 
-import jax
 import numpy as np
 
+from jbayes.numerics.arrays import take
 from jbayes.numerics.struct import Struct
 
 
@@ -39,7 +39,7 @@ class Result(Struct):
         size = len(self)
         if isinstance(index, int | np.integer) and not -size <= index < size:
             raise IndexError(f"there is no result {index} in a batch of {size}")
-        return jax.tree.map(lambda leaf: leaf[index], self)
+        return take(self, index)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[i] for i in range(len(self)))

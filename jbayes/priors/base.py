@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.numerics.arrays import as_float, float_type
+from jbayes.numerics.constraints import POSITIVE, REAL
 from jbayes.numerics.struct import Struct
 from jbayes.numerics.verbs import require
 
@@ -49,11 +50,8 @@ class Prior(Struct):
     def check(self, name: str = "prior") -> None:
         """`require` valid hyperparameters. `name` is what errors call this prior."""
         for field in self.leaf_names:
-            value, place = getattr(self, field), f"{name}.{field}"
-            if field in self.positive:
-                require_positive(value, place)
-            else:
-                require(jnp.isfinite(value), place, "it must be finite", value)
+            constraint = POSITIVE if field in self.positive else REAL
+            constraint.check(f"{name}.{field}", getattr(self, field))
 
     def check_value(self, value: Any) -> None:
         """`require` that `value` is the kind of thing that `log_density` scores."""
@@ -78,7 +76,3 @@ class Prior(Struct):
     def interval(self, tail: Array) -> Any:
         """For each scalar in a value, the points that leave `tail` on either side, on axis 0."""
         raise NotImplementedError
-
-
-def require_positive(value: Array, name: str) -> None:
-    require((value > 0) & (value < jnp.inf), name, "it must be positive and finite", value)

@@ -8,10 +8,10 @@ from jax import Array
 
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.constraints import POSITIVE, REAL
 from jbayes.numerics.quantiles import gamma_interval, student_interval
 from jbayes.numerics.special import LOG_2PI, log_gamma_density
-from jbayes.numerics.verbs import require
-from jbayes.priors.base import Prior, require_positive
+from jbayes.priors.base import Prior
 
 
 class MeanAndVariance(NamedTuple):
@@ -38,8 +38,8 @@ class NormalInverseGamma(Prior):
     positive = ("count", "shape", "scale")
 
     def check_value(self, value: Any) -> None:
-        require(jnp.isfinite(value[0]), "mean", "it must be finite", value[0])
-        require_positive(value[1], "variance")
+        REAL.check("mean", value[0])
+        POSITIVE.check("variance", value[1])
 
     def log_density(self, value: Any) -> Array:
         mean, variance = value

@@ -10,7 +10,8 @@ from jax import Array
 
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike, matmul
-from jbayes.numerics.covariances import cholesky, diagonal, from_diagonal, is_definite, whitener
+from jbayes.numerics.constraints import COVARIANCE, REAL
+from jbayes.numerics.covariances import cholesky, diagonal, from_diagonal, whitener
 from jbayes.numerics.special import LOG_2PI, log_gamma_density
 from jbayes.numerics.verbs import require
 from jbayes.priors.base import Prior
@@ -55,12 +56,12 @@ class NormalInverseWishart(Prior):
         super().check(name)
         least = self.dimension - 1
         require(self.df > least, f"{name}.df", f"it must exceed D - 1 = {least}", self.df)
-        _require_covariance(self.scale, f"{name}.scale")
+        COVARIANCE.check(f"{name}.scale", self.scale)
 
     def check_value(self, value: Any) -> None:
         _check_shapes(value[0], value[1], "covariance", self.dimension)
-        require(jnp.isfinite(value[0]), "mean", "it must be finite", value[0])
-        _require_covariance(value[1], "covariance")
+        REAL.check("mean", value[0])
+        COVARIANCE.check("covariance", value[1])
 
     def log_density(self, value: Any) -> Array:
         mean, covariance = value
@@ -125,10 +126,3 @@ def _check_shapes(mean: Array, matrix: Array, name: str, size: int | None = None
             f"mean has shape {mean.shape} and {name} {matrix.shape}: "
             f"they must end in ({d},) and ({d}, {d})"
         )
-
-
-def _require_covariance(matrix: Array, name: str) -> None:
-    deviation = jnp.sqrt(jnp.abs(diagonal(matrix)))
-    slack = 1e-4 * deviation[..., None] * deviation[..., None, :]
-    require(jnp.abs(matrix - matrix.mT) <= slack, name, "the matrix must be symmetric", matrix)
-    require(is_definite(matrix), name, "the matrix must be positive definite")

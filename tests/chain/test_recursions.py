@@ -214,3 +214,10 @@ def test_stationary_laws():
 def test_bad_chains_are_named(chain, message):
     with pytest.raises(ValueError, match=message):
         jb.chain.log_likelihood(*chain)
+
+
+def test_a_stationary_law_and_its_derivative_outlast_an_early_stop():
+    def first_share(leaving):
+        return jb.chain.stationary(jax.numpy.array([[1 - leaving, leaving], [0.3, 0.7]]))[0]
+
+    close(jax.value_and_grad(first_share)(0.1), (0.75, -0.3 / 0.4**2))

@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jbayes as jb
+from jbayes.kmeans import iteration
 from jbayes.kmeans.flagged import NO_ROW, Flagged
 from jbayes.kmeans.steps import lloyd_step, nearest
 from jbayes.numerics import verbs
@@ -58,9 +59,11 @@ def test_shortcuts_do_not_change_the_steps(x64, n, d, k):
 
 
 @pytest.mark.slow
-def test_the_shapes_of_a_gpu_take_the_same_steps(x64, monkeypatch):
+@pytest.mark.parametrize("n", [1000, 3001], ids=["every-row", "skipping"])
+def test_the_shapes_of_a_gpu_take_the_same_steps(x64, monkeypatch, n):
+    monkeypatch.setattr(iteration, "worth_skipping", lambda centers, x: n > 1000)
     monkeypatch.setattr(verbs, "CPU", GPU._replace(block_rows=(256, 512)))
-    assert_follows_the_plain_loop(1000, 20, 12)
+    assert_follows_the_plain_loop(n, 20, 12)
 
 
 @pytest.mark.parametrize("apart", [1.0, 30.0, 1e4])

@@ -1,0 +1,156 @@
+"""A source of batches, read once for each E-step."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes.data.dataset import Dataset
+from jbayes.data.intake import padded
+from jbayes.families import Family
+from jbayes.fitting.excerpts import Excerpt, excerpt_size, take_excerpt
+from jbayes.fitting.expectation_maximization import name_the_impossible
+from jbayes.models.base import Model, Statistics
+from jbayes.models.scoring import receive
+from jbayes.numerics.blocks import add_compensated
+from jbayes.numerics.verbs import shapes, verb
+
+_REMEDY = "pass a list, or an object whose __iter__ starts afresh"
+_add = jax.jit(add_compensated)
+_zeros = jax.jit(lambda tree: jax.tree.map(jnp.zeros_like, tree))
+
+
+class Batch(NamedTuple):
+    """A batch for `jb.em_stream` that comes with weights or labels."""
+
+    x: Any
+    sample_weight: Any = None
+    labels: Any = None
+
+
+@contextlib.contextmanager
+def _naming(number: int) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"batch {number}: {error}") from None
+
+
+class Source:
+    """The batches, brought to one shape."""
+
+    def __init__(self, model: Model, batches: Iterable) -> None:
+        if isinstance(batches, Iterator):
+            kind = type(batches).__name__
+            raise ValueError(f"batches is a {kind}, which one pass exhausts: {_REMEDY}")
+        self.model, self.batches = model, batches
+        self.rows = self.units = self.all_rows = 0
+        self.complete, self.labelled, self.weighted = True, False, False
+        self.totals, self.checked = np.zeros(2), False
+
+    def _read(self) -> Iterator[Dataset]:
+        for number, batch in enumerate(self.batches):
+            x, weight, labels = batch if isinstance(batch, Batch) else Batch(batch)
+            if getattr(x, "shape", (1,))[:1] == (0,):
+                continue
+            with _naming(number):
+                self.model, intake = receive(
+                    self.model, x, sample_weight=weight, labels=labels, pad=False
+                )
+            yield intake.data.concatenated() if self.model.sequential else intake.data
+
+    def survey(self) -> tuple[Model, Excerpt]:
+        """Find the sizes, and an even sample of the rows that have weight, for the floors."""
+        self.model.check()
+        kept: Any = None
+        size, stride, passed = excerpt_size(self.model), 1, 0
+        for data in self._read():
+            n, lengths = data.shape[0], data.period if data.lengths is None else data.lengths
+            units = n if data.lengths is None else len(data.lengths)
+            self.rows, self.units, self.all_rows = (
+                max(self.rows, n),
+                max(self.units, units),
+                self.all_rows + n,
+            )
+            self.complete &= data.complete
+            self.labelled |= data.labels is not None
+            self.weighted |= data.weight is not None
+            weight = np.ones(units) if data.weight is None else np.asarray(data.weight, float)
+            self.totals += (weight * lengths).sum(), ((weight > 0) * lengths).sum()
+
+            rows = np.flatnonzero(np.repeat(weight > 0, lengths))
+            new = jax.tree.map(
+                lambda leaf, at=rows[-passed % stride :: stride]: np.asarray(leaf)[at], data.x
+            )
+            kept = (
+                new
+                if kept is None
+                else jax.tree.map(lambda *parts: np.concatenate(parts), kept, new)
+            )
+            passed += len(rows)
+            while len(jax.tree.leaves(kept)[0]) > size:
+                kept, stride = jax.tree.map(lambda leaf: leaf[::2], kept), 2 * stride
+        if not passed:
+            raise ValueError("batches holds no row that counts")
+        sample = Dataset(kept, None, None, None, 1, False, self.complete)
+        return _excerpt(self.model, sample)
+
+    def uniform(self) -> Iterator[Dataset]:
+        rows = 0
+        for data in self._read():
+            rows += data.shape[0]
+            if data.shape[0] > self.rows:
+                raise ValueError("batches changed between passes: each must give the same batches")
+            if self.labelled and data.labels is None:
+                data = data.replace(labels=np.full(data.shape, -1, np.float32))
+            if self.weighted and data.weight is None:
+                units = data.shape[0] if data.lengths is None else len(data.lengths)
+                data = data.replace(weight=np.ones(units, np.float32))
+            yield padded(data, self.rows, self.units, self.model.sequential).replace(
+                complete=self.complete
+            )
+        if rows != self.all_rows:
+            raise ValueError(
+                f"batches was exhausted or changed: it gave {self.all_rows} rows, then {rows}: "
+                + _REMEDY
+            )
+
+    def expect(self, model: Model, about: Family) -> Statistics:
+        """Each batch is read and sent while the device still works on the one before."""
+        running: Any = None
+        for number, data in enumerate(self.uniform()):
+            data = jax.device_put(data)
+            if not self.checked:
+                with _naming(number):
+                    _check(self.model, data)
+            jax.block_until_ready(running)  # so that no more than two batches wait on the device
+            found = _expect(model, about, data)
+            running = _add(running or (_zeros(found),) * 2, found)
+        self.checked = True
+        return running[0]
+
+    def name_the_impossible(self, model: Model) -> None:
+        for number, data in enumerate(self.uniform()):
+            with _naming(number):
+                log_likelihood = _expect(model, model.family, data).log_likelihood
+                name_the_impossible(None, log_likelihood, model, data)
+
+
+@verb()
+def _excerpt(model: Model, sample: Dataset) -> tuple[Model, Excerpt]:
+    model, sample = model.meet(sample, check_rows=False)
+    return model, take_excerpt(model, sample)
+
+
+@verb()
+def _check(model: Model, data: Dataset) -> None:
+    model.meet(data)
+
+
+@verb(tuned=True)
+def _expect(model: Model, about: Family, data: Dataset) -> Statistics:
+    data = data.cleaned(next(iter(model.values().values())).dtype)
+    return model.expect(model.arrange(data, shapes()), about)
