@@ -14,6 +14,7 @@ from jbayes.models.scoring import posterior, receive, sample
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, matmul
 from jbayes.numerics.blocks import map_blocks, rows_first, running, scan_sum
 from jbayes.numerics.constraints import SIMPLEX
+from jbayes.numerics.fusion import once, smallest
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities, finite, log
 from jbayes.numerics.verbs import require, shapes, verb
@@ -124,21 +125,23 @@ def _bayes_error(mixture: Mixture, loss: Any, outcomes: tuple) -> Array:
     mixture.check()
     costs = _risk(jnp.eye(mixture.size, dtype=dtype), loss)
     total = int(np.prod(radices))
-    size = min(total, shapes().rows_per_block(mixture.size * len(radices)))
-    places = np.cumprod((1, *radices[:-1]))[:, None]
+    size = min(total, shapes().rows_per_block(mixture.size + 2 * len(radices)))
+    places = np.cumprod((1, *radices[:-1])).tolist()
     cuts = list(itertools.accumulate(int(np.prod(shape)) for shape in row_shapes))[:-1]
 
     def term(_: None, start: Array) -> tuple[None, Array]:
-        number = start + jnp.arange(size)
-        cells = jnp.split((number // places % np.array(radices)[:, None]).astype(dtype), cuts)
+        number = (start + jnp.arange(size)).astype(jnp.uint32)
+        # One column at a time, the divisors are constants, which is several times faster.
+        digits = [number // place % radix for place, radix in zip(places, radices, strict=True)]
+        cells = jnp.split(jnp.stack(digits).astype(dtype), cuts)
         x = rows_first(
             jax.tree.unflatten(
                 structure, [c.reshape(*s, size) for c, s in zip(cells, row_shapes, strict=True)]
             )
         )
-        joint = mixture.weights[None] * jnp.exp(mixture.family.log_prob(x))
+        joint = mixture.weights[:, None] * jnp.exp(mixture.family.log_prob(x).T)
         counted = (number < total) & mixture.family.is_outcome(x)
-        return None, jnp.where(counted, matmul(joint, costs).min(axis=1), 0).sum()
+        return None, jnp.where(counted, smallest(once(matmul(costs.T, joint))), 0).sum()
 
     return scan_sum(term, None, jnp.arange(0, total, size))[1]
 

@@ -1,5 +1,6 @@
 """One verb and its peer, as a case of any size."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,6 +26,13 @@ class Call(NamedTuple):
     #: Whether answers are left to chance, and so are compared by their sizes alone.
     random: bool = False
     interfaces: tuple[str, ...] = ("eager", "jit", "vmap")
+
+
+@functools.cache
+def key() -> jax.Array:
+    """Made once, since making one takes longer than a small call."""
+    with jax.ensure_compile_time_eval():
+        return jax.random.key(0)
 
 
 def every_call() -> dict[str, Call]:

@@ -10,7 +10,7 @@ import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
 import jbayes as jb
-from benchmarks.calls.call import Call
+from benchmarks.calls.call import Call, key
 from benchmarks.problems import Spec, generate
 
 AHEAD, PATHS = 20, 4
@@ -41,7 +41,7 @@ def _dynamax() -> Any:
 
 
 def _paths(*arrays: Any) -> Any:
-    keys = jax.random.split(jax.random.key(0), PATHS)
+    keys = jax.random.split(key(), PATHS)
     return jax.vmap(lambda key: _dynamax().hmm_posterior_sample(key, *arrays)[1])(keys)
 
 
@@ -58,15 +58,15 @@ def _residuals(model: jb.HMM, x: Any) -> Any:
 
 
 def _sample(model: jb.HMM, x: Any) -> Any:
-    theirs, key = _dynamax().DiagonalGaussianHMM(*model.emissions.mean.shape), jax.random.key(0)
+    theirs = _dynamax().DiagonalGaussianHMM(*model.emissions.mean.shape)
     parameters, _ = theirs.initialize(
-        key,
+        key(),
         initial_probs=model.initial,
         transition_matrix=model.transition,
         emission_means=model.emissions.mean,
         emission_scale_diags=model.emissions.variance**0.5,
     )
-    return theirs.sample(parameters, key, len(x))
+    return theirs.sample(parameters, key(), len(x))
 
 
 def _lattice(name: str) -> Callable:
@@ -109,7 +109,7 @@ CALLS = {
         lambda *a: jb.chain.viterbi(*a)[0], lambda *a: _dynamax().hmm_posterior_mode(*a)
     ),
     "chain.sample_paths": _on_arrays(
-        lambda *a: jb.chain.sample_paths(jax.random.key(0), *a, PATHS), _paths, random=True
+        lambda *a: jb.chain.sample_paths(key(), *a, PATHS), _paths, random=True
     ),
     "chain.stationary": Call(
         lambda spec: (np.random.default_rng(spec.seed).dirichlet(np.ones(spec.k), spec.k),),
@@ -122,11 +122,9 @@ CALLS = {
     "hmm.forecast": _on_model(lambda *a: jb.hmm.forecast(*a, AHEAD).probs, _forecast),
     "hmm.residuals": _on_model(jb.hmm.residuals, _residuals),
     "hmm.sample_paths": _on_model(
-        lambda *a: jb.hmm.sample_paths(jax.random.key(0), *a, PATHS),
+        lambda *a: jb.hmm.sample_paths(key(), *a, PATHS),
         lambda *a: _paths(*_scored(*a)),
         random=True,
     ),
-    "hmm.sample": _on_model(
-        lambda model, x: jb.sample(jax.random.key(0), model, len(x)), _sample, random=True
-    ),
+    "hmm.sample": _on_model(lambda model, x: jb.sample(key(), model, len(x)), _sample, random=True),
 }

@@ -4,13 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import entr, gammaln
 from sklearn import cluster, naive_bayes
 
 import jbayes as jb
-from benchmarks.calls.call import Call
+from benchmarks.calls.call import Call, key
 from benchmarks.calls.restaurants import tables_pmf
 from benchmarks.problems import Spec, generate
 from jbayes.sklearn import BayesClassifier
@@ -37,7 +36,7 @@ def posterior(spec: Spec) -> tuple:
     """The posterior of one column, and that column."""
     x, model = generate(replace(spec, k=4, d=1)).x[:, 0], jb.priors.NormalInverseGamma(*PRIOR)
     options = {"chains": 1, "warmup": 20, "draws": DRAWS, "max_clusters": SLOTS}
-    return jb.dp.sample_posterior(jax.random.key(0), jb.DPMixture(model), x, **options), x
+    return jb.dp.sample_posterior(key(), jb.DPMixture(model), x, **options), x
 
 
 def _similarity(posterior: Any, x: np.ndarray) -> np.ndarray:
@@ -134,7 +133,7 @@ def _summary(ours: Callable, theirs: Callable, **options: Any) -> Call:
 CALLS = {
     "kmeans.fit": Call(
         rows,
-        lambda x, k: jb.kmeans.fit(jax.random.key(0), x, len(k)).centers,
+        lambda x, k: jb.kmeans.fit(key(), x, len(k)).centers,
         lambda x, k: cluster.KMeans(len(k), n_init=10, random_state=0).fit(x).cluster_centers_,
         lambda n, k, d: 1e7 + 20 * max(n, 20 * k) * (k + 8) * (d + 16),
         "sklearn",
@@ -142,7 +141,7 @@ CALLS = {
     ),
     "kmeans.seed": Call(
         rows,
-        lambda x, k: jb.kmeans.seed(jax.random.key(0), x, len(k)),
+        lambda x, k: jb.kmeans.seed(key(), x, len(k)),
         lambda x, k: cluster.kmeans_plusplus(x, len(k), random_state=0)[0],
         lambda n, k, d: k * (1e5 + max(n, 20 * k) * (d + 30)),
         "sklearn",
@@ -164,7 +163,7 @@ CALLS = {
     ),
     "dp.density": _summary(jb.dp.density, _density),
     "dp.density_band": _summary(
-        lambda *a: jb.dp.density_band(jax.random.key(0), *a), _density_band, random=True
+        lambda *a: jb.dp.density_band(key(), *a), _density_band, random=True
     ),
     "dp.assign": _summary(lambda p, x: jb.dp.assign(p, x, p.labels[0, 0], draws=DRAWS), _assign),
     "dp.summary_partition": _summary(

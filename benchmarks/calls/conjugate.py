@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 from scipy import special
 
 import jbayes as jb
-from benchmarks.calls.call import Call
+from benchmarks.calls.call import Call, key
 from benchmarks.problems import Spec, generate
 
 PRIOR = MEAN, COUNT, SHAPE, SCALE = 0.0, 1.0, 2.0, 2.0
@@ -80,7 +79,7 @@ CALLS = {
         cost=20_000,
     ),
     "conjugate.sample": _on_laws(
-        lambda law: jb.conjugate.sample(jax.random.key(0), law),
+        lambda law: jb.conjugate.sample(key(), law),
         np.random.default_rng(0).beta,
         cost=200,
         random=True,

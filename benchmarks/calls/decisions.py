@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-import jax
 import numpy as np
 from scipy.special import softmax
 
 import jbayes as jb
-from benchmarks.calls.call import Call
+from benchmarks.calls.call import Call, key
 from benchmarks.problems import Spec, generate
 
 _RANDOM = np.random.default_rng(0)
@@ -78,14 +77,14 @@ CALLS = {
     ),
     "decision.estimate_bayes_error": Call(
         mixture_and_rows,
-        lambda model, x: jb.decision.estimate_bayes_error(jax.random.key(0), model, len(x)),
+        lambda model, x: jb.decision.estimate_bayes_error(key(), model, len(x)),
         _estimate_bayes_error,
         _scoring,
         random=True,
     ),
     "mixture.sample": Call(
         mixture_and_rows,
-        lambda model, x: jb.sample(jax.random.key(0), model, len(x)),
+        lambda model, x: jb.sample(key(), model, len(x)),
         _sample,
         _scoring,
         random=True,

@@ -9,7 +9,7 @@ from scipy.special import gammaln, softmax
 from sklearn.mixture import GaussianMixture
 
 import jbayes as jb
-from benchmarks.calls.call import Call
+from benchmarks.calls.call import Call, key
 from benchmarks.calls.decisions import mixture_and_rows
 from benchmarks.problems import Spec, generate
 
@@ -84,7 +84,7 @@ def _fit(model: jb.Mixture, x: np.ndarray) -> float:
 
 
 def _our_fit(model: jb.Mixture, x: jax.Array) -> jax.Array:
-    return jb.fit(jax.random.key(0), jb.Mixture(jb.Normal(), model.size), x).log_likelihood
+    return jb.fit(key(), jb.Mixture(jb.Normal(), model.size), x).log_likelihood
 
 
 def _check_gradients(model: jb.Mixture, x: np.ndarray) -> bool:
@@ -101,7 +101,7 @@ def _select(_: jb.Mixture, x: np.ndarray) -> float:
 
 
 def _our_select(_: jb.Mixture, x: jax.Array) -> jax.Array:
-    return jb.select(jax.random.key(0), jb.Mixture(jb.Normal()), x, SIZES).best.bic
+    return jb.select(key(), jb.Mixture(jb.Normal()), x, SIZES).best.bic
 
 
 def _relabelled(model: jb.Mixture, order: np.ndarray) -> tuple:

@@ -9,7 +9,7 @@ from scipy import optimize
 from scipy.special import gammaln
 
 import jbayes as jb
-from benchmarks.calls.call import Call
+from benchmarks.calls.call import Call, key
 from benchmarks.problems import Spec
 
 PARAMETERS = CONCENTRATION, DISCOUNT = 2.0, 0.4
@@ -95,7 +95,7 @@ CALLS = {
     ),
     "crp.stick_breaking": _call(
         labels,
-        lambda z: jb.crp.stick_breaking(jax.random.key(0), len(z), *PARAMETERS),
+        lambda z: jb.crp.stick_breaking(key(), len(z), *PARAMETERS),
         _stick_breaking,
         cost=200,
         random=True,

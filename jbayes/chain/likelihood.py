@@ -89,5 +89,5 @@ def _increments_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return increments(*primals), push_forward(expected, primals, tangents)[1]
 
 
-_total.defjvp(_total_jvp, symbolic_zeros=True)
-increments.defjvp(_increments_jvp, symbolic_zeros=True)
+marginals.set_derivative(_total, _total_jvp)
+marginals.set_derivative(increments, _increments_jvp)

@@ -20,6 +20,7 @@ from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap
 from jbayes.numerics.blocks import map_blocks, running
 from jbayes.numerics.derivatives import push_forward
 from jbayes.numerics.logspace import as_probabilities, log
+from jbayes.numerics.verbs import tuned_for
 
 
 def in_groups(recursion: Callable[[Chain, Stream], Any]) -> Callable[[Chain, Stream], Any]:
@@ -27,15 +28,22 @@ def in_groups(recursion: Callable[[Chain, Stream], Any]) -> Callable[[Chain, Str
 
     def run(chain: Chain, stream: Stream) -> Any:
         size = stream.shapes.chains_at_once(len(stream.steps.flags), len(chain.initial))
-        return grouped_under_vmap(jax.jit(recursion), size)(chain, stream)
+        return grouped_under_vmap(recursion, size)(chain, stream)
 
     return run
 
 
+def set_derivative(function: jax.custom_jvp, rule: Callable[[tuple, tuple], Any]) -> None:
+    """Give a function of a chain and a stream its rule, on the stream's device."""
+    function.defjvp(
+        lambda primals, tangents: tuned_for(primals[1].shapes, rule)(primals, tangents),
+        symbolic_zeros=True,
+    )
+
+
 def _differentiated_plainly(function: Callable[..., Any]) -> Callable[[Chain, Stream], Any]:
     fast = jax.custom_jvp(in_groups(functools.partial(function, plain=False)))
-    plain = functools.partial(push_forward, lambda chain, stream: function(chain, stream, True))
-    fast.defjvp(plain, symbolic_zeros=True)
+    set_derivative(fast, functools.partial(push_forward, functools.partial(function, plain=True)))
     return fast
 
 

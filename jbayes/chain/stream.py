@@ -11,6 +11,7 @@ from jax import Array, lax
 from jbayes.numerics.arrays import ceiling
 from jbayes.numerics.hardware import Shapes
 from jbayes.numerics.struct import Struct, static
+from jbayes.numerics.verbs import tuned_for
 
 
 class Emissions(Struct):
@@ -205,5 +206,5 @@ def along_steps(
     if differentiable or layout.plain or layout.lanes > 1:
         return scan(matrix, carry, inputs)
     folding = jax.custom_batching.custom_vmap(scan)
-    folding.def_vmap(side_by_side)
+    folding.def_vmap(tuned_for(layout.shapes, side_by_side))
     return folding(matrix, carry, inputs)

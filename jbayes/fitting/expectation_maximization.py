@@ -185,7 +185,7 @@ def _em(model: Model, data: Dataset, options: Options, tol: Array, schedule: Sch
             fit_from, schedule=schedule.checked(tol), sizes=shapes(), report=report
         )
         size = group_size(model, data, shapes(), uneven=schedule.accelerate)
-        grouped = grouped_under_vmap(jax.jit(one), size)
+        grouped = grouped_under_vmap(one, size)
         return grouped(model, data, _rules(model, data, options), options, tol, all_well())
 
     model, data = model.meet(data)

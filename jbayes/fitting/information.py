@@ -78,7 +78,9 @@ def _standard_errors(fit: Fit, data: Dataset) -> Any:
 
     def objective(theta: Array) -> Array:
         built = chart.at(unravel(theta))
-        return built.plain_total(data, sizes) + built.log_prior(rules)
+        # A chain's second derivatives take the plain route anyway.
+        total = built.plain_total if built.sequential else built.total
+        return total(data, sizes) + built.log_prior(rules)
 
     def column(direction: Array) -> tuple[Array, Array]:
         bend = jax.jvp(jax.grad(objective), (origin,), (direction,))[1]

@@ -115,7 +115,7 @@ def _fit(
 
     def run(report: Callable) -> Fit:
         size = max(group_size(neutral, data, sizes) // together, 1)
-        grouped = grouped_under_vmap(jax.jit(functools.partial(best, report)), size)
+        grouped = grouped_under_vmap(functools.partial(best, report), size)
         return grouped(key, starts, data, rules, options, tol, all_well())
 
     return progress_bar("EM", run, schedule.checked(tol).progress)

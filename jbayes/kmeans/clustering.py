@@ -148,7 +148,7 @@ def _seed(key: Array, x: Array, weights: Array | None, k: int) -> Array:
 def _assign(centers: Array, x: Array) -> Array:
     dtype = float_type(centers, x)
     centers, rows = checked_rows(centers, "centers", dtype), checked_rows(x, "x", dtype)
-    labels = all_labels(centers, rows)
+    labels = grouped_under_vmap(all_labels, _runs_at_once(rows, len(centers)))(centers, rows)
     squares = sum(einsum("nd,nd->", points, points) for points in (centers, rows))
     representable = fast_or_exact(
         jnp.isfinite(2 * squares),

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jbayes.numerics.arrays import even_size, num_rows, take
 from jbayes.numerics.sharding import on_each_device
+from jbayes.numerics.verbs import shapes, tuned_for
 
 R = TypeVar("R")
 
@@ -39,6 +40,7 @@ def map_in_groups(function: Callable[[Any], R], batch: Any, size: int) -> R:
 
 def grouped_under_vmap(function: Callable[..., R], size: int) -> Callable[..., R]:
     """Make `vmap` run `function` in groups, which stay in cache and wait only for each other."""
+    function = jax.jit(tuned_for(shapes(), function))  # so that it is traced once
     grouped = jax.custom_batching.custom_vmap(function)
 
     @grouped.def_vmap
@@ -56,7 +58,7 @@ def grouped_under_vmap(function: Callable[..., R], size: int) -> Callable[..., R
             batch = {i: x for i, x in enumerate(leaves) if flags[i]}
             return on_each_device(lambda batch: map_in_groups(one, batch, size), batch)
 
-        results = grouped_under_vmap(jax.jit(mapped), max(size // n, 1))(*args)
+        results = grouped_under_vmap(mapped, max(size // n, 1))(*args)
         return results, jax.tree.map(lambda _: True, results)
 
     return grouped

@@ -83,6 +83,16 @@ def _within(call: _Call) -> Iterator[_Call]:
         _call.reset(token)
 
 
+def tuned_for(sizes: Shapes, function: Callable[P, R]) -> Callable[P, R]:
+    """Give `shapes` to a rule for batches or derivatives, which runs after its verb has ended."""
+
+    def later(*args: P.args, **kwargs: P.kwargs) -> R:
+        with _within(_Call(sizes, [])):
+            return function(*args, **kwargs)
+
+    return later
+
+
 def _device_shapes(leaves: list) -> Shapes:
     placed = next((leaf for leaf in leaves if isinstance(leaf, jax.Array)), None)
     platform = jax.default_backend() if placed is None else next(iter(placed.devices())).platform

@@ -115,8 +115,9 @@ def test_a_mixtures_memory_does_not_grow_with_its_rows():
         lambda key, x: jb.fit(key, jb.Mixture(jb.Categorical(num_symbols=50), 8), x),
         lambda key, x: jb.fit(key, jb.HMM(jb.Poisson(), 16), x),
         lambda key, x: jb.kmeans.fit(key, x, 64),
+        lambda key, x: jax.vmap(jb.kmeans.lloyd, (0, None))(x[:64].reshape(2, 32, -1), x),
     ],
-    ids=["full", "categorical", "hmm", "k-means"],
+    ids=["full", "categorical", "hmm", "k-means", "k-means-batch"],
 )
 def test_fits_add_no_floats_in_an_order_left_to_chance(function):
     _, text = compiled(function, jax.random.key(0), (100_000, 20))
