@@ -15,14 +15,20 @@ def dtype(request):
         yield request.param
 
 
+def accuracy(probability, dtype):
+    """A relative 1e-5 or 1e-10, plus the rounding of 1 minus the other tail where that is taken."""
+    relative = 1e-5 if dtype == np.float32 else 1e-10
+    return relative * probability + 16 * np.finfo(dtype).eps * (probability > 1e-4)
+
+
 def check_both_tails(cdf, law, parameters, x):
-    """Right to a relative 1e-5 or 1e-10, plus what one rounding of x is worth."""
+    """Right to their `accuracy`, plus what one rounding of x is worth."""
     upper = np.array([False, True]).reshape(2, *[1] * x.ndim)
     got = jax.jit(cdf)(*(p.astype(x.dtype) for p in parameters), x, upper=upper)
     eps, wide = np.finfo(x.dtype).eps, x.astype(float)
     expected = np.stack([law.cdf(wide), law.sf(wide)])
-    slack = (1e-5 if x.dtype == np.float32 else 1e-10) * expected + eps * wide * law.pdf(wide)
-    np.testing.assert_array_less(np.abs(got - expected), slack + 16 * eps * (expected > 1e-4))
+    slack = accuracy(expected, x.dtype) + eps * wide * law.pdf(wide)
+    np.testing.assert_array_less(np.abs(got - expected), slack)
 
 
 def test_gamma_cdf(dtype):
@@ -53,11 +59,15 @@ def test_student_interval():
 
 @pytest.mark.parametrize("tail", [1e-6, 0.025, 0.499])
 def test_intervals_at_any_size_of_parameter(dtype, tail):
-    shapes, relative = np.append(SHAPES[1:], 0.05), 2e-5 if dtype == np.float32 else 1e-9
-    a, b, underflow = shapes[:, None], shapes, 100 * np.finfo(dtype).tiny
+    """Right to what the distribution functions' own accuracy allows, and a few roundings."""
+    shapes, limits = np.append(SHAPES[1:], 2.0**-4), np.finfo(dtype)
+    a, b = shapes[:, None], shapes
     for interval, law, parameters in [
         (quantiles.gamma_interval, stats.gamma(a), [a]),
         (quantiles.beta_interval, stats.beta(a, b), [a, b]),
     ]:
         got = jax.jit(interval)(*(p.astype(dtype) for p in parameters), dtype(tail))
-        np.testing.assert_allclose(got, [law.ppf(tail), law.isf(tail)], relative, underflow)
+        expected = np.stack([law.ppf(tail), law.isf(tail)])
+        rounding = 4 * limits.eps * expected + 100 * limits.tiny
+        slack = accuracy(tail, dtype) / law.pdf(expected) + rounding
+        np.testing.assert_array_less(np.abs(got - expected), slack)
