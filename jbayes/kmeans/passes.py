@@ -16,7 +16,7 @@ def search_size(centers: Array, rows: int) -> int:
     """The rows in one block of a search: enough for threads, yet only a share of them all."""
     if shapes().wide:
         return block_size(centers)
-    most = min((1 << 21) // max(centers.shape[1], 4 * len(centers)), 16384)
+    most = min((1 << 21) // max(centers.shape[1], 2 * len(centers)), 16384)
     return even_size(rows, max(min(rows // 3, most), 512), 32)
 
 
