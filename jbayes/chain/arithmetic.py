@@ -9,9 +9,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import gram, matmul
+from jbayes.numerics.arrays import einsum, gram, matmul
 from jbayes.numerics.fusion import add_up, largest, max_plus, once, smallest
 from jbayes.numerics.logspace import finite, log, logsumexp, normalize
+from jbayes.numerics.verbs import shapes
 
 #: Up to this many states, a product written out as a sum fuses with its neighbours.
 _FEW = 12
@@ -85,8 +86,8 @@ class Log:
         return add_up(moves.swapaxes(0, 1)), moves * weight
 
     def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
-        """The expected `(K, K)` moves in a block of steps."""
-        return shares.sum(axis=-1)
+        """The expected `(K, K)` moves in a chunk."""
+        return shares.sum(axis=(-2, -1))
 
 
 class MaxPlus(Log):
@@ -153,7 +154,11 @@ class Scaled(Log):
         return belief * _apply(matrix.swapaxes(0, 1), surprise), surprise * weight
 
     def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
-        return matrix[..., 0] * gram(beliefs, shares)
+        states, _, lanes = beliefs.shape
+        if _FEW < states <= 2 * lanes and not shapes().wide:
+            # A product for each step reads both in the order in which they were stored.
+            return matrix[..., 0] * once(einsum("isl,jsl->sij", beliefs, shares)).sum(axis=0)
+        return matrix[..., 0] * gram(beliefs.reshape(states, -1), shares.reshape(states, -1))
 
 
 LOG, MAX_PLUS, SCALED = Log(), MaxPlus(), Scaled()

@@ -16,7 +16,7 @@ from jax import Array
 from jbayes.chain.arithmetic import LOG, SCALED, Log, tolerance
 from jbayes.chain.forward import Filtered, forward, matrix_of, shared_matrix
 from jbayes.chain.relay import Recursion, relay
-from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
+from jbayes.chain.stream import Chain, Steps, Track, along_steps
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.logspace import divide
 
@@ -54,7 +54,7 @@ def backward(
         )
         moves = None
         if matrix is not None:
-            moves = arithmetic.count_moves(as_block(laws[0]), matrix, as_block(shares))
+            moves = arithmetic.count_moves(laws[0], matrix, shares)
         # The recursion conserves the total, so it would never forget what rounding does to it.
         return divide(later, later.sum(axis=0)), report(steps, smoothed, moves)
 

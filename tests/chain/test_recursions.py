@@ -143,10 +143,13 @@ def test_gradient_at_structural_zeros(level):
     close(transition, [[1.9, 1.9, 0], [0, 0.1, 0.1], [0, 0, 0]])
 
 
-@pytest.mark.parametrize(("kind", "n"), [("dense", 3001), ("sparse", 3001), ("varying", 40)])
+@pytest.mark.parametrize(
+    ("kind", "n", "k"),
+    [("dense", 3001, 3), ("dense", 3001, 14), ("sparse", 3001, 3), ("varying", 40, 3)],
+)
 @pytest.mark.slow
-def test_gradient_is_the_expected_counts(kind, n):
-    chain = random_chain(4, n, 3, kind)
+def test_gradient_is_the_expected_counts(kind, n, k):
+    chain = random_chain(4, n, k, kind)
     _, transition, scores = jax.grad(jb.chain.log_likelihood, (0, 1, 2))(*chain)
     moves = oracles.expected_moves(*chain)
     close(transition * chain[1], moves if kind == "varying" else moves.sum(0), rtol=1e-4)
