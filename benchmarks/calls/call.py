@@ -63,6 +63,8 @@ def trial(spec: Spec, name: str, interface: str, ours: bool = True) -> Trial:
 
     jax.config.update("jax_enable_x64", spec.dtype == "float64")
     call = every_call()[name]
+    if not ours:  # dynamax changes JAX's configuration, which would make a warm call compile again.
+        importlib.import_module(f"benchmarks.libraries.{call.peer}")
     members = [replace(spec, batch=0, seed=spec.seed + i) for i in range(spec.batch or 1)]
     sets = [jax.tree.map(narrowed, jax.device_get(call.inputs(member))) for member in members]
     function = call.ours if ours else call.theirs

@@ -35,9 +35,12 @@ def expansion_center(mean: Array, variance: Array) -> Array:
     return lax.stop_gradient((closeness * mean).sum(axis=0) / closeness.sum(axis=0))
 
 
-def can_expand(size_of_terms: Array, columns: int) -> Array:
-    """Whether terms of this size, `(K,)`, cancel to within about 1e-5 a column in float32."""
-    return size_of_terms.max() <= 256 * columns
+def can_expand(size_of_terms: Array) -> Array:
+    """Whether terms of this size, `(K, D)`, cancel to within about 1e-5 a column in float32.
+
+    A log-density takes the error of all columns together, but a variance that of its own alone.
+    """
+    return (size_of_terms.mean(axis=1).max() <= 256) & (size_of_terms.max() <= 1024)
 
 
 def has_moved_far(mean: Array, variance: Array, new_mean: Array, new_variance: Array) -> Array:

@@ -104,7 +104,7 @@ class Normal(BlockFamily):
         if not workload.large:
             return centered
         expanded = Kernel(score_expanded if d > 2 else score_centered, gather_expanded)
-        accurate = moments.can_expand((2 * offset**2 / variance + 1).sum(axis=1), d)
+        accurate = moments.can_expand(2 * offset**2 / variance + 1)
         return Routes(accurate, expanded, recentered, centered).kernel()
 
     def width(self, workload: Workload) -> int:

@@ -74,7 +74,7 @@ def expanded(mean: Array, covariance: Array, whitener: Array, exact: Kernel) -> 
     linear = einsum("kij,kj->ki", _for_each(precision, mean), offset)
     distance = (linear * offset).sum(axis=1)
     level = _log_constant(whitener) - distance / 2
-    size_of_terms = distance + (diagonal(precision) * (offset**2 + variance)).sum(axis=1)
+    size_of_terms = linear * offset + diagonal(precision) * (offset**2 + variance)
 
     def with_ones(x: Array) -> Array:
         return jnp.concatenate([x - center[:, None], jnp.ones_like(x[:1])])
@@ -119,7 +119,7 @@ def expanded(mean: Array, covariance: Array, whitener: Array, exact: Kernel) -> 
             sums = sums[:, place]
             return recentered(sums[:, d, d], sums[:, :d, d], sums[:, :d, :d])
 
-    return Routes(moments.can_expand(size_of_terms, d), Kernel(score, gather), finish, exact)
+    return Routes(moments.can_expand(size_of_terms), Kernel(score, gather), finish, exact)
 
 
 def condition(mean: Array, covariance: Array, x: Array) -> tuple[Array, Array, Array]:

@@ -54,7 +54,7 @@ def gram(left: Array, right: Array) -> Array:
     A CPU repacks the second operand, so the smaller block goes there. The barrier keeps the
     compiler from swapping them back.
     """
-    if len(left) * len(right) <= 12:
+    if len(left) * len(right) <= 12 or len(left) == 1:
         return (left[:, None] * right).sum(axis=-1)
     if len(left) >= len(right):
         return matmul(left, right.T)

@@ -234,3 +234,19 @@ def test_relabelling_by_a_cycle():
     moved = jb.sort(model, model.emissions.rate)
     same(moved, [[1, 5, 9], [0.5, 0.2, 0.3], transition[[2, 0, 1]][:, [2, 0, 1]]])
     same(jb.align(moved, model), model)
+
+
+@pytest.mark.parametrize("family", [jb.Normal, jb.TiedNormal])
+def test_one_tight_column_among_many_keeps_its_variance(family):
+    rng, d = np.random.default_rng(0), 150
+    labels, x = np.arange(2000) % 2, rng.standard_normal((2000, d), np.float32)
+    mean = np.zeros((2, d), np.float32)
+    mean[:, 0] = -120, 120
+    x += mean[labels]
+    start = family(mean, np.ones((2, d)) if family is jb.Normal else np.eye(d))
+    found = jb.em_step(jb.Mixture(start, weights=[0.5, 0.5]), x)[0].components
+    expected = [x[labels == label, 0].var(dtype=float) for label in (0, 1)]
+    if family is jb.Normal:
+        np.testing.assert_allclose(found.variance[:, 0], expected, rtol=1e-5)
+    else:
+        np.testing.assert_allclose(found.covariance[0, 0], np.mean(expected), rtol=1e-5)
