@@ -132,7 +132,7 @@ def _optimize(
             return state.theta + updates, memory
 
         # The first trip only scores the start, so that the gradient is compiled here once.
-        first = anywhere(state.steps < 0)
+        first = anywhere((state.steps < 0) & ~state.failed)
         theta, memory = lax.cond(first, lambda: (state.theta, state.memory), move)
         evaluate = functools.partial(jax.value_and_grad(loss), theta)
         if remembers:

@@ -51,3 +51,10 @@ def test_the_check_reports_how_far_a_stationary_point_is():
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_passes_the_check(name):
     assert jb.check_gradients(hmm(FAMILIES[name]), draw(FAMILIES[name], 80, gaps=0.1)).ok
+
+
+def test_a_bad_member_of_a_batch_does_not_hold_up_the_optimizer():
+    start, counts = jb.Mixture(jb.Poisson([10, 30]), weights=[0.5, 0.5]), jb.datasets.earthquakes()
+    fits = jax.jit(jax.vmap(lambda x: jb.optimize(start, x)))(np.stack([counts, -1.0 * counts]))
+    assert list(fits.status) == [jb.Status.CONVERGED, jb.Status.FAILED]
+    np.testing.assert_allclose(fits.log_likelihood[0], -360.369, atol=1e-3)
