@@ -200,11 +200,11 @@ class Simplex(Nonnegative):
 class Covariance(Positive):
     """Symmetric and positive definite in the last two axes."""
 
-    def check(self, name: str, value: Array) -> None:
+    def check(self, name: str, value: Array, asymmetry: float = 1e-3) -> None:
         REAL.check(name, value)
         require(covariances.is_definite(value), name, "a covariance must be positive definite")
         unit = self.unit(value)
-        balanced = jnp.abs(value - value.mT) <= 1e-3 * unit * unit.mT
+        balanced = jnp.abs(value - value.mT) <= asymmetry * unit * unit.mT
         require(balanced, name, "a covariance must be symmetric", value)
 
     def check_mask(self, name: str, fixed: Array) -> None:

@@ -17,6 +17,9 @@ from jbayes.numerics.verbs import require
 from jbayes.priors.base import Prior
 from jbayes.priors.normal import MeanAndVariance, NormalInverseGamma
 
+#: How far a matrix may be from symmetric, as a difference in correlation.
+_ASYMMETRY = 1e-4
+
 
 class MeanAndCovariance(NamedTuple):
     mean: Array
@@ -56,12 +59,12 @@ class NormalInverseWishart(Prior):
         super().check(name)
         least = self.dimension - 1
         require(self.df > least, f"{name}.df", f"it must exceed D - 1 = {least}", self.df)
-        COVARIANCE.check(f"{name}.scale", self.scale)
+        COVARIANCE.check(f"{name}.scale", self.scale, _ASYMMETRY)
 
     def check_value(self, value: Any) -> None:
         _check_shapes(value[0], value[1], "covariance", self.dimension)
         REAL.check("mean", value[0])
-        COVARIANCE.check("covariance", value[1])
+        COVARIANCE.check("covariance", value[1], _ASYMMETRY)
 
     def log_density(self, value: Any) -> Array:
         mean, covariance = value

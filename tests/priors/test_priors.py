@@ -69,6 +69,7 @@ def test_normal_inverse_wishart_density():
         (lambda: priors.NormalInverseGamma(np.nan, 1, 1, 1), "mean is nan: it must be finite"),
         (lambda: priors.NormalInverseWishart(0, 1, 2, SCALE), "must exceed D - 1 = 2"),
         (lambda: priors.NormalInverseWishart(0, 1, 4, -SCALE), "positive definite"),
+        (lambda: priors.NormalInverseWishart(0, 1, 4, [[1, 5e-4], [0, 1]]), "symmetric"),
         (lambda: priors.NormalInverseWishart(0, 1, 4, np.tril(SCALE)), "symmetric"),
         (lambda: priors.NormalInverseWishart([0, 0], 1, 4, SCALE), r"must end in \(D,\)"),
     ],
