@@ -6,13 +6,15 @@ import jax
 import numpy as np
 
 from jbayes import chain, conjugate, crp, dp
-from jbayes.data.tables import read
-from jbayes.families import MultivariateNormal, Normal
+from jbayes.data.reading import read
+from jbayes.families import Family, Multinomial, MultivariateNormal, Normal, Product
 from jbayes.fitting.result import Fit
 from jbayes.models.markov import HMM
 from jbayes.models.mixture import Mixture
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.host import as_data
 from jbayes.priors import Dirichlet
+from jbayes.tables.frames import columns_of, is_table, pick
 
 __all__ = ["density", "ellipses", "simplex", "states", "table_growth", "table_sizes", "trace"]
 
@@ -45,8 +47,9 @@ def trace(fit: Fit, *, ax: Any = None, **style: Any) -> Any:
 
 def density(
     model: Mixture | HMM | dp.Posterior,
-    x: ArrayLike,
+    x: Any,
     *,
+    column: str | None = None,
     key: jax.Array | None = None,
     bins: Any = 30,
     ax: Any = None,
@@ -54,29 +57,77 @@ def density(
     """A model's density over the histogram of one column.
 
     A mixture shows its components too, and an HMM its states in the long run. The posterior of an
-    infinite mixture shows its predictive density, with a 95% band if there is a `key`.
+    infinite mixture shows its predictive density, with a 95% band if there is a `key`. A model that
+    knows its columns' names gets a panel for each that `x` has, or shows the one named `column`.
     """
-    row, values = np.shape(x)[1:], _column(x, "x")
+    ax = _axes(ax)
+    margins = _margins(model.model.family if isinstance(model, dp.Posterior) else model.family)
+    names = _shown(margins, x, column)
+    for name, panel in zip(names, _panels(ax, len(names)), strict=True):
+        family, cells = margins[name], x if not is_table(x) else _pick(x, name)
+        grid, points = _histogram(_axes(panel, name, "density"), family, name, cells, bins)
+        if isinstance(model, dp.Posterior):
+            points = jax.numpy.asarray(points)
+            if key is not None:
+                band = dp.density_band(key, model, points, 0.95)
+                panel.fill_between(grid, *band, alpha=0.35, zorder=2)
+            total = dp.density(model, points)
+        else:
+            shares = chain.stationary(model.transition) if isinstance(model, HMM) else model.weights
+            parts = np.asarray(shares) * np.exp(family.log_prob(points))
+            panel.plot(grid, parts, "--")
+            total = parts.sum(axis=1)
+        panel.plot(grid, total, color="black")
+    return ax
+
+
+def _margins(family: Family, name: str | None = None) -> dict[Any, Family]:
+    """For each column's name, the family that scores it."""
+    if not isinstance(family, Product):
+        return dict.fromkeys(family.columns or [name], family)
+    return {k: f for key, part in family.parts.items() for k, f in _margins(part, key).items()}
+
+
+def _shown(margins: dict, x: Any, column: str | None) -> list:
+    if column is not None or len(margins) == 1:
+        wanted = list(margins) if column is None else [column]
+    else:
+        wanted = list(columns_of(x)) if is_table(x) else [getattr(x, "name", None)]
+    if not (names := [name for name in wanted if name in margins]):
+        raise ValueError(f"the model has the columns {list(margins)}: name one with column=")
+    return names
+
+
+def _pick(table: Any, name: str | None) -> Any:
+    return as_data(table) if name is None else pick(columns_of(table), name, "the picture")
+
+
+def _panels(ax: Any, count: int) -> list:
+    if count == 1:
+        return [ax]
+    ax.set_axis_off()
+    return [ax.inset_axes((i / (count - 0.25), 0, 0.75 / (count - 0.25), 1)) for i in range(count)]
+
+
+def _histogram(ax: Any, family: Family, name: Any, x: Any, bins: Any) -> tuple[Any, Any]:
+    """Draw it. Returns a grid over it, and rows with the grid's values and gaps elsewhere."""
+    if isinstance(family, Multinomial):
+        raise ValueError("a multinomial's counts have no density one column at a time")
+    count, index = (len(family.columns), family.columns.index(name)) if family.columns else (1, 0)
+    levels = family.levels_by_column(count)[index]
+    numbers = read(family.replace(columns=None, levels=levels), x, fitting=False)[1]
+    values = _column(numbers, "x")
     values = values[~np.isnan(values)]
     low, high = values.min(), values.max()
     grid = np.linspace(low - (high - low) / 10, high + (high - low) / 10, 400)
-    family = model.model.family if isinstance(model, dp.Posterior) else model.family
-    if family is not None and family.discrete:
+    if family.discrete:
         grid = np.unique(np.linspace(low, high, 400).round())
         bins = np.arange(low - 0.5, high + 1) if high - low < 100 else bins
-    ax, points = _axes(ax, ylabel="density"), grid.reshape(-1, *row)
     ax.hist(values, bins, density=True, color=_GREY)
-    if isinstance(model, dp.Posterior):
-        if key is not None:
-            ax.fill_between(grid, *dp.density_band(key, model, points, 0.95), alpha=0.35, zorder=2)
-        total = dp.density(model, points)
-    else:
-        shares = chain.stationary(model.transition) if isinstance(model, HMM) else model.weights
-        parts = np.asarray(shares) * np.exp(model.family.log_prob(points))
-        ax.plot(grid, parts, "--")
-        total = parts.sum(axis=1)
-    ax.plot(grid, total, color="black")
-    return ax
+    if levels:
+        ax.set_xticks(range(len(levels)), map(str, levels), parse_math=False, usetex=False)
+    rows = np.where(np.arange(count) == index, grid[:, None], np.nan)
+    return grid, rows if family.columns else rows.reshape(-1, *numbers.shape[1:])
 
 
 def ellipses(
@@ -102,7 +153,9 @@ def ellipses(
         colors = (
             "0.6" if labels is None else [f"C{k}" if k >= 0 else "0.6" for k in np.array(labels)]
         )
-        ax.scatter(*np.asarray(read(family, x)[1])[:, pair].T, s=8, c=colors, alpha=0.6)
+        ax.scatter(
+            *np.asarray(read(family, x, fitting=False)[1])[:, pair].T, s=8, c=colors, alpha=0.6
+        )
     angle = np.linspace(0, 2 * np.pi, 200)
     circle = np.sqrt(-2 * np.log1p(-mass)) * np.stack([np.cos(angle), np.sin(angle)])
     for k, factor in enumerate(np.linalg.cholesky(covariance[:, pair][:, :, pair])):
@@ -111,14 +164,19 @@ def ellipses(
 
 
 def states(path: ArrayLike, x: ArrayLike = None, *, time: ArrayLike = None, ax: Any = None) -> Any:
-    """A band of colour for each stay in a state, behind the series `x`. `time` holds numbers."""
+    """A band of colour for each stay in a state, behind the series `x`.
+
+    `time` holds numbers or dates.
+    """
     path = _column(path, "path").astype(int)
-    time = np.arange(len(path)) if time is None else _column(time, "time")
+    ax = _axes(ax)
+    time = np.arange(len(path)) if time is None else _column(_on_axis(ax.xaxis, time), "time")
+    if len(time) != len(path):
+        raise ValueError(f"time has {len(time)} entries, but path has {len(path)}")
     half = np.diff(time) / 2 if len(time) > 1 else np.array([0.5])
     edges = np.concatenate([time[:1] - half[0], time + np.append(half, half[-1])[: len(time)]])
     starts = np.flatnonzero(np.diff(path, prepend=-2))
     spans = np.column_stack([edges[starts], np.diff(edges[np.append(starts, len(path))])])
-    ax = _axes(ax)
     for k in np.unique(path[path >= 0]):
         style = {"facecolor": f"C{k}", "alpha": 0.3, "label": f"state {k}"}
         ax.broken_barh(
@@ -126,8 +184,20 @@ def states(path: ArrayLike, x: ArrayLike = None, *, time: ArrayLike = None, ax: 
         )
     if x is not None:
         ax.plot(time, np.asarray(x, float), color="black", linewidth=1)
-    ax.set_xlim(edges[0], edges[-1])
+    ax.update_datalim([(edges[0], 0), (edges[-1], 0)], updatey=False)
+    ax.margins(x=0)
     return ax
+
+
+def _on_axis(axis: Any, time: Any) -> Any:
+    """The numbers by which `axis` places these times. Dates make it show dates."""
+    if str(getattr(time, "dtype", "")).startswith("period"):
+        time = [period.to_timestamp() for period in time]
+    time = np.asarray(time)
+    if time.dtype.kind in "SUTm" or isinstance(time.flat[0], str):
+        raise ValueError(f"time holds {time.flat[0]!r}: convert it to dates or numbers")
+    axis.update_units(time)
+    return axis.convert_units(time)
 
 
 def simplex(prior: Dirichlet, *, ax: Any = None) -> Any:

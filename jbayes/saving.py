@@ -1,6 +1,9 @@
 """`jb.save` and `jb.load`: a zip file of arrays and one JSON description, with no pickle."""
 
+import dataclasses
+import io
 import json
+import math
 import operator
 import os
 import shutil
@@ -16,6 +19,8 @@ import numpy as np
 import jbayes
 from jbayes.conjugate import counts, normals
 from jbayes.numerics.struct import Struct
+from jbayes.tables.codes import Codes
+from jbayes.tables.encoded import EncodedTable
 
 _FORMAT, _VERSION, _DESCRIPTION = "jbayes", 1, "description.json"
 
@@ -77,7 +82,7 @@ def _fields(cls: Any) -> tuple[str, ...]:
 def save(path: str | os.PathLike, tree: Any) -> None:
     """Write a model, prior, encoding or result, batched or not, or a dict, list or tuple of them.
 
-    The file is replaced only once the new one is whole.
+    The file is replaced only once the new one is whole. Missing folders are made.
 
     >>> path = getfixture("tmp_path") / "coins.jbayes"
     >>> jb.save(path, {"coins": jb.Bernoulli([0.5, 0.25])})
@@ -89,6 +94,7 @@ def save(path: str | os.PathLike, tree: Any) -> None:
     description = {"format": _FORMAT, "version": _VERSION, "tree": _describe(tree, arrays, names)}
     path = Path(path).resolve()
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with draft.open("xb") as file:
             with zipfile.ZipFile(file, "w") as archive:
@@ -118,6 +124,10 @@ def _describe(node: Any, arrays: list[np.ndarray], names: dict[type, str]) -> An
         return {kind.__name__: [inner(child) for child in node]}
     if kind is dict:
         return {"dict": [[inner(key), inner(child)] for key, child in node.items()]}
+    if kind is EncodedTable:
+        return {"encoded": [inner(dict(node)), inner(node.levels)]}
+    if kind is Codes:
+        return {"codes": [inner(np.asarray(node)), inner(node.levels)]}
     if kind in names:
         fields = {name: inner(getattr(node, name)) for name in _fields(kind)}
         return {"object": [names[kind], fields]}
@@ -142,28 +152,58 @@ class _Refused(ValueError):
 def load(path: str | os.PathLike) -> Any:
     """Read what `jb.save` wrote, with the same values, types and structure.
 
+    Every checksum is verified, in memory proportional to the file.
     It runs and imports nothing that the file names, so define your own families first.
     """
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read(archive)
+                return _read(_Members(archive, os.fstat(file.fileno()).st_size))
         except _Refused as error:
             raise ValueError(f"{path} {error}") from None
         except Exception as error:  # whatever a damaged file makes the readers raise
-            raise ValueError(f"{path} is not a jbayes file, or is truncated: {error!r}") from error
+            raise ValueError(
+                f"{path} is not a jbayes file, or is truncated or damaged: {error!r}"
+            ) from error
 
 
-def _read(archive: zipfile.ZipFile) -> Any:
-    description, classes = json.loads(archive.read(_DESCRIPTION)), dict(_classes())
+class _Members:
+    """The members of an archive. Each is read whole, which verifies its checksum, and only once."""
+
+    def __init__(self, archive: zipfile.ZipFile, size: int) -> None:
+        members = archive.infolist()
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+            raise _Refused("has compressed members, which jb.save never writes: use the original")
+        self.archive, self.unread = archive, {member.filename for member in members}
+        claimed = sum(max(member.file_size, member.compress_size) for member in members)
+        if len(self.unread) < len(members) or claimed > size:
+            raise ValueError("its members overlap")
+
+    def take(self, name: str) -> bytes:
+        if name not in self.unread:
+            raise ValueError(f"it names the member {name} twice, or lacks it")
+        self.unread.remove(name)
+        return self.archive.read(name)
+
+    def array(self, number: int) -> np.ndarray:
+        """Check the header against the bytes before anything is made of its shape."""
+        content = self.take(f"{number}.npy")
+        member, npy = io.BytesIO(content), np.lib.format
+        first = npy.read_magic(member) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
+            member
+        )
+        if not dtype.itemsize or math.prod(shape) * dtype.itemsize != len(content) - member.tell():
+            raise ValueError(f"the size of {number}.npy is not that of its shape {shape}")
+        return npy.read_array(io.BytesIO(content), allow_pickle=False)
+
+
+def _read(members: _Members) -> Any:
+    description, classes = json.loads(members.take(_DESCRIPTION)), dict(_classes())
     if description["format"] != _FORMAT:
         raise _Refused("is not a jbayes file")
     if (version := description["version"]) > _VERSION:
         raise _Refused(f"has format version {version}, newer than {_VERSION}: upgrade jbayes")
-
-    def array(number: int) -> np.ndarray:
-        with archive.open(f"{number}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
 
     def instance(name: str, fields: dict) -> Any:
         if name not in classes:
@@ -172,9 +212,10 @@ def _read(archive: zipfile.ZipFile) -> Any:
                 f"moved, call jb.register(cls, {name!r})"
             )
         cls: Any = classes[name]
-        if set(fields) != set(_fields(cls)):
+        values = _static_defaults(cls)
+        if values.keys() | fields.keys() != set(_fields(cls)):
             raise _Refused(f"gives {name} the fields {list(fields)}, but it has {_fields(cls)}")
-        values = {field: build(child) for field, child in fields.items()}
+        values |= {field: build(child) for field, child in fields.items()}
         return cls.from_fields(values) if issubclass(cls, Struct) else cls(**values)
 
     builders: dict[str, Callable] = {
@@ -184,9 +225,11 @@ def _read(archive: zipfile.ZipFile) -> Any:
         "dict": lambda pairs: {build(key): build(child) for key, child in pairs},
         "object": lambda body: instance(*body),
         "key": lambda body: jax.random.wrap_key_data(build(body[1]), impl=body[0]),
-        "jax": lambda number: _to_device(array(number)),
-        "numpy": array,
-        "scalar": lambda number: array(number)[()],
+        "jax": lambda number: _to_device(members.array(number)),
+        "numpy": members.array,
+        "scalar": lambda number: members.array(number)[()],
+        "codes": lambda body: Codes.of(*map(build, body)),
+        "encoded": lambda body: EncodedTable(*map(build, body)),
     }
 
     def build(node: Any) -> Any:
@@ -195,7 +238,18 @@ def _read(archive: zipfile.ZipFile) -> Any:
         ((kind, body),) = node.items()
         return builders[kind](body)
 
-    return build(description["tree"])
+    tree = build(description["tree"])
+    if members.unread:
+        raise ValueError(f"nothing names its member {min(members.unread)}")
+    return tree
+
+
+def _static_defaults(cls: Any) -> dict[str, Any]:
+    """What stands in for the static fields that a file is too old to have."""
+    defaults = {
+        name: cls.__dataclass_fields__[name].default for name in getattr(cls, "static_names", ())
+    }
+    return {name: value for name, value in defaults.items() if value is not dataclasses.MISSING}
 
 
 def _to_device(array: np.ndarray) -> jax.Array:

@@ -1,5 +1,9 @@
+import datetime
+
 import numpy as np
+import pandas as pd
 import pytest
+from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -42,3 +46,36 @@ def test_tables(ax):
     jb.plot.table_growth([0, 1, 1, 2, 1], ax=ax)
     jb.plot.table_sizes([0, 1, 1, 2, 1], ax=ax)
     assert [line.get_ydata().tolist() for line in ax.lines] == [[1, 2, 2, 3, 3], [3, 1, 1]]
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        pd.date_range("2020-01-01", periods=3),
+        pd.Series(pd.date_range("2020-01-01", periods=3, tz="UTC")),
+        pd.period_range("2020-01-01", periods=3, freq="D"),
+        np.arange("2020-01-01", "2020-01-04", dtype="datetime64[D]"),
+        [datetime.date(2020, 1, day) for day in (1, 2, 3)],
+    ],
+)
+def test_dates_stay_dates_and_the_axis_follows_a_forecast(ax, dates):
+    jb.plot.states([0, 0, 1], time=dates, ax=ax)
+    first = date2num(datetime.date(2020, 1, 1))
+    close(ax.get_xlim(), [first - 0.5, first + 2.5], rtol=0)
+    assert "Date" in type(ax.xaxis.get_major_formatter()).__name__
+    ax.plot([datetime.date(2020, 1, 4), datetime.date(2020, 1, 9)], [1, 2])
+    close(ax.get_xlim(), [first - 0.5, first + 8], rtol=0)
+
+
+def test_a_product_shows_each_column(ax):
+    vote = jb.Bernoulli([0.2, 0.7], levels=[r"$\no$", "yes"])
+    model = mixture(jb.Product(rt=jb.Normal([0, 3], [1, 1]), vote=vote))
+    frame = pd.DataFrame({"rt": [0.0, 3.0], "vote": [r"$\no$", "yes"], "other": 1})
+    first, second = jb.plot.density(model, frame, ax=ax).child_axes
+    grid, heights = first.lines[-1].get_data()
+    close(heights, stats.norm.pdf(grid[:, None], [0, 3]) @ [0.4, 0.6])
+    close(second.lines[-1].get_ydata(), [0.5, 0.5])
+    ax.figure.draw_without_rendering()
+    close(jb.plot.density(model, frame["rt"], ax=Figure().gca()).lines[-1].get_ydata(), heights)
+    with pytest.raises(ValueError, match="name one with column="):
+        jb.plot.density(model, [0.0, 3.0], ax=ax)

@@ -1,3 +1,6 @@
+import contextlib
+import io
+import itertools
 import json
 import zipfile
 from pathlib import Path
@@ -103,3 +106,49 @@ def test_a_family_of_ones_own_and_its_move(tmp_path):
     assert type(jb.load(tmp_path / "own")) is Counts
     jb.register(Moved, f"{Counts.__module__}:{Counts.__qualname__}")
     assert type(jb.load(tmp_path / "own")) is Moved
+
+
+def test_no_flipped_bit_loads_other_numbers(tmp_path):
+    jb.save(path := tmp_path / "file", {"a": np.arange(5000), "b": np.arange(3.0)})
+    whole, right = path.read_bytes(), jb.load(path)
+    path.write_bytes(whole.replace(b"(5000,)", b"(4000,)"))
+    with pytest.raises(ValueError, match="damaged"):
+        jb.load(path)
+    for place, bit in itertools.product([*range(400), *range(-500, 0)], range(8)):
+        damaged = bytearray(whole)
+        damaged[place] ^= 1 << bit
+        path.write_bytes(damaged)
+        with contextlib.suppress(ValueError):  # Some bits, such as a member's date, mean nothing.
+            identical(jb.load(path), right)
+
+
+def npy(shape, size):
+    member = io.BytesIO()
+    header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(member, header)
+    return member.getvalue() + bytes(size)
+
+
+@pytest.mark.parametrize(
+    ("tree", "member", "compression", "message"),
+    [
+        ({"list": [{"numpy": 0}] * 1000}, npy((8,), 64), zipfile.ZIP_STORED, "twice"),
+        ({"numpy": 0}, npy((8,), 64), zipfile.ZIP_DEFLATED, "compressed members"),
+        ({"numpy": 0}, npy((10**12,), 64), zipfile.ZIP_STORED, "not that of its shape"),
+        ({"numpy": 0}, npy((7,), 64), zipfile.ZIP_STORED, "not that of its shape"),
+        (None, npy((8,), 64), zipfile.ZIP_STORED, "nothing names"),
+    ],
+    ids=["repeated", "compressed", "huge", "short", "unnamed"],
+)
+def test_a_file_holds_just_what_it_says(tmp_path, tree, member, compression, message):
+    with zipfile.ZipFile(tmp_path / "file", "w", compression) as archive:
+        description = {"format": "jbayes", "version": 1, "tree": tree}
+        archive.writestr("description.json", json.dumps(description))
+        archive.writestr("0.npy", member)
+    with pytest.raises(ValueError, match=message):
+        jb.load(tmp_path / "file")
+
+
+def test_a_missing_folder_is_made(tmp_path):
+    jb.save(tmp_path / "new" / "folder" / "model", QUAKES)
+    identical(jb.load(tmp_path / "new" / "folder" / "model"), QUAKES)

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,3 +80,41 @@ def test_other_converted_models_score_the_same():
     close(jb.posterior(from_sklearn(theirs), X), theirs.predict_proba(X))
     with pytest.raises(TypeError, match="BayesianGaussianMixture"):
         from_sklearn(mixture.BayesianGaussianMixture().fit(X))
+
+
+@pytest.mark.parametrize("name", ["means_", "weights_", "precisions_cholesky_"])
+def test_assigned_attributes_are_used(name):
+    ours, theirs = (
+        kind(2, random_state=0).fit(X) for kind in (GaussianMixture, mixture.GaussianMixture)
+    )
+    for each in ("weights_", "means_", "covariances_"):
+        setattr(ours, each, getattr(theirs, each))
+    close(ours.precisions_cholesky_, theirs.precisions_cholesky_)
+    for estimator in (ours, theirs):
+        setattr(estimator, name, getattr(theirs, name)[::-1].copy())
+    close(ours.score_samples(X), theirs.score_samples(X))
+
+
+def test_models_that_float32_cannot_hold_are_converted_only_with_x64():
+    a = np.random.default_rng(0).normal(size=300)
+    for kind, x, cause in [
+        ("full", 10 * np.column_stack([a, 2 * a + 1]), "nearly singular"),
+        ("diag", 1.7e9 + 50 + a[:, None], "large beside its spread"),
+    ]:
+        theirs = hmm.GaussianHMM(1, kind).fit(x - x.mean(axis=0))
+        theirs.means_ = theirs.means_ + x.mean(axis=0)
+        with pytest.raises(ValueError, match=f"{cause}.*x64"):
+            from_hmmlearn(theirs)
+        with jax.enable_x64():
+            close(jb.log_likelihood(from_hmmlearn(theirs), x), theirs.score(x))
+
+
+def test_unequal_spherical_columns_and_ragged_trials():
+    theirs = hmm.GaussianHMM(2, "spherical", random_state=0).fit(X)
+    theirs.covars_ = [[1.0, 30.0], [2.0, 50.0]]
+    close(jb.log_likelihood(from_hmmlearn(theirs), X), theirs.score(X))
+    counts = np.column_stack([jb.datasets.earthquakes(), np.arange(107) % 5])
+    theirs = hmm.MultinomialHMM(2, random_state=0).fit(counts)
+    close(jb.log_likelihood(from_hmmlearn(theirs), counts), theirs.score(counts))
+    with pytest.raises(ValueError, match="no one total"):
+        jb.sample(jax.random.key(0), from_hmmlearn(theirs), 3)

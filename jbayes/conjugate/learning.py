@@ -10,6 +10,7 @@ from jax import Array
 
 from jbayes.conjugate.pair import Pair
 from jbayes.conjugate.pairing import family_for, pair_up
+from jbayes.data.reading import read
 from jbayes.families.protocol import Family
 from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
 from jbayes.numerics.blocks import map_blocks, require_weights, rows_first, running, sum_blocks
@@ -17,6 +18,7 @@ from jbayes.numerics.host import as_data, extended, first_rows, padded_size
 from jbayes.numerics.logspace import weighted
 from jbayes.numerics.verbs import verb
 from jbayes.priors import Prior
+from jbayes.tables.frames import columns_of, is_table
 
 P = TypeVar("P", bound=Prior)
 
@@ -31,7 +33,8 @@ def update(
 
     Args:
         prior: One law, or one for each independent column.
-        x: `(N,)` or `(N, D)`, with NaN in missing cells.
+        x: `(N,)` or `(N, D)`, with NaN in missing cells. A frame or text needs a `family` that
+            has its `columns` or `levels`.
         family: The law of a row, such as `jb.Binomial(trials=10)`. By default, a single trial.
         sample_weight: `(N,)`, how many times each row counts.
 
@@ -72,18 +75,32 @@ def log_predictive(
     >>> print(np.exp(jb.conjugate.log_predictive(jb.priors.Beta(3, 1), [0, 1])).round(3))
     [0.25 0.75]
     """
-    x = as_data(x)
     values = _call(_log_predictive, prior, x, family, sample_weight, each_row=True)
-    return values if x.ndim else values[0]
+    return values if is_table(x) or isinstance(x, list | tuple) or np.ndim(x) else values[0]
+
+
+def _read(family: Family, x: Any) -> Any:
+    """A posterior remembers no names or levels, so the family has to bring them."""
+    if is_table(x) and family.columns is None and len(names := list(columns_of(x))) > 1:
+        raise ValueError(
+            "x has named columns, but a prior's go by position: pass an array, or fix their order "
+            f"with family=jb.{type(family).__name__}(columns={names})"
+        )
+    return read(family, x, fitting=False)[1]
 
 
 def _call(
     function: Callable, prior: Prior, x: Any, family: Any, weights: Any, each_row: bool = False
 ) -> Any:
-    family, x = family_for(prior, family), as_data(x)
+    family = family_for(prior, family)
+    x = _read(family, x)
     x = x if x.ndim else x[None]
     n = len(x)
-    weights = np.ones(n, np.float32) if weights is None else as_data(weights, "sample_weight")
+    weights = (
+        np.ones(n, np.float32)
+        if weights is None
+        else as_data(weights, "sample_weight", check_spread=False)
+    )
     if weights.shape != (n,):
         raise ValueError(f"sample_weight has shape {weights.shape}: give one for each of {n} rows")
     on_host = isinstance(x, np.ndarray) and isinstance(weights, np.ndarray)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.conjugate.pair import Pair, SumRows
+from jbayes.conjugate.widths import cluster_widths
 from jbayes.families import cells
 from jbayes.families.moments import Moments
 from jbayes.families.protocol import Family, Workload
@@ -15,7 +16,7 @@ from jbayes.numerics.arrays import gram, matmul
 from jbayes.numerics.covariances import (
     cholesky,
     diagonal,
-    from_diagonal,
+    jitter,
     packing,
     symmetric,
     whitener,
@@ -24,9 +25,6 @@ from jbayes.numerics.logspace import divide
 from jbayes.numerics.special import LOG_2PI, log_rising
 from jbayes.priors import NormalInverseGamma, NormalInverseWishart, Prior
 from jbayes.priors.wishart import log_determinant
-
-#: The default prior expects a cluster to have this share of the data's variance.
-_CLUSTER_SHARE = 1 / 16
 
 
 class Summary(NamedTuple):
@@ -37,11 +35,13 @@ class Summary(NamedTuple):
     scatter: Array
 
 
-def _location_and_spread(x: Array) -> tuple[Array, Array]:
-    """For each column, the mean and the variance that a cluster is expected to have."""
-    mean, variance = jnp.nan_to_num(jnp.nanmean(x, axis=0)), jnp.nanvar(x, axis=0)
-    varies = jnp.nanmax(x, axis=0) > jnp.nanmin(x, axis=0)
-    return mean, _CLUSTER_SHARE * jnp.where(varies, variance, jnp.where(mean == 0, 1, mean**2))
+def _weak_count(share: Array, columns: int) -> Array:
+    """The prior count of a mean, given the share of the variance that lies within clusters.
+
+    It is less than that share, most of all in few columns. A needless cluster would otherwise cost
+    so little there that the tails of one blob were taken for clusters of their own.
+    """
+    return jnp.minimum(share, 1 / 4) * 1e-3 ** (1 / columns)
 
 
 class Normals(Pair):
@@ -98,15 +98,14 @@ class Normals(Pair):
         """The posterior's count and mean, and what the rows add to the prior's sum of squares."""
         return self.merge(Summary(self.prior.count, self.prior.mean, 0 * self.prior.scale), summary)
 
-    def log_evidence(self, summary: Summary, sum_rows: SumRows) -> Array:
-        return self.log_marginal(summary, summary)
-
 
 class NormalGamma(Normals):
     @classmethod
     def default_prior(cls, family: Any, x: Array) -> Prior:
-        mean, spread = _location_and_spread(x)
-        return NormalInverseGamma(mean, x.dtype.type(_CLUSTER_SHARE), x.dtype.type(2), spread)
+        widths = cluster_widths(x.reshape(len(x), -1))
+        mean, total, within = (column.reshape(x.shape[1:]) for column in widths[:3])
+        count = _weak_count(within / total, mean.size)
+        return NormalInverseGamma(mean, count, x.dtype.type(3), (3 + 2 / mean.size) * within)
 
     def posterior(self, summary: Summary) -> NormalInverseGamma:
         count, mean, scatter = self._with_prior(summary)
@@ -124,6 +123,9 @@ class NormalGamma(Normals):
         occam = prior.shape * growth + jnp.log1p(summary.count / prior.count) / 2
         return self.over_columns(fit - occam)
 
+    def log_evidence(self, summary: Summary, sum_rows: SumRows) -> Array:
+        return self.log_marginal(summary, summary)
+
     def log_predictive(self, x: Array) -> Array:
         """Student's t with 2 shape degrees of freedom."""
         prior, seen = self.prior, ~jnp.isnan(x)
@@ -139,9 +141,11 @@ class NormalWishart(Normals):
 
     @classmethod
     def default_prior(cls, family: Any, x: Array) -> Prior:
-        mean, spread = _location_and_spread(x)
-        count, df = x.dtype.type(_CLUSTER_SHARE), x.dtype.type(len(mean) + 2)
-        return NormalInverseWishart(mean, count, df, from_diagonal(spread))
+        """A full covariance needs more imagined rows than it has columns, or few clusters win."""
+        mean, total, within, correlation = cluster_widths(x)
+        count, d = _weak_count(1 / (total / within).mean(), len(mean)), len(mean)
+        scale = (2 * d + 8) * correlation * jnp.sqrt(within) * jnp.sqrt(within)[:, None]
+        return NormalInverseWishart(mean, count, x.dtype.type(2 * d + 4), symmetric(scale))
 
     @classmethod
     def build(cls, prior: Any, family: Any, x: Array) -> Self:
@@ -155,9 +159,19 @@ class NormalWishart(Normals):
         return self.prior.replace(mean=mean, count=count, df=df, scale=scale)
 
     def typical(self, summary: Summary) -> Family:
-        law = self.posterior(summary)
+        law = self.given(summary).prior
         factor = (1 + 1 / law.count) / (law.df - law.dimension + 1)
         return self.components((law.mean, law.scale * factor[:, None, None]))
+
+    def given(self, summary: Summary) -> Self:
+        return super().given(self._steadied(summary))
+
+    def components(self, value: Any) -> Family:
+        return super().components((value[0], value[1] + jitter(value[1])))
+
+    def _steadied(self, summary: Summary) -> Summary:
+        """With jitter, for a cluster that holds a far outlier is singular but for rounding."""
+        return summary._replace(scatter=summary.scatter + jitter(self._with_prior(summary).scatter))
 
     def _log_constant(self, count: Array, white: Array) -> Array:
         """The log-evidence of `count` rows that all lie on the prior's mean."""
@@ -167,6 +181,12 @@ class NormalWishart(Normals):
         return gammas + volume - d / 2 * jnp.log1p(count / prior.count)
 
     def log_marginal(self, summary: Summary, reference: Summary) -> Array:
+        return self._log_evidence(self._steadied(summary))
+
+    def log_evidence(self, summary: Summary, sum_rows: SumRows) -> Array:
+        return self._log_evidence(summary)
+
+    def _log_evidence(self, summary: Summary) -> Array:
         white = whitener(self.prior.scale)
         growth = _log1p_determinant(
             matmul(matmul(white, self._with_prior(summary).scatter), white.T)

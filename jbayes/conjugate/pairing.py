@@ -24,11 +24,19 @@ _PAIRS: dict[Any, type[Pair]] = {
 }
 
 
-def family_for(prior: Any, family: Any) -> Family:
-    """`family`, or else the prior's default, with what the prior says of its alphabet."""
-    if family is not None and type(family) not in _PAIRS:
+def pair_for(family: Any) -> type[Pair]:
+    """The pair of a family or of its parent. Tied and spherical normals have none."""
+    parent = next((kind for kind in type(family).__mro__ if kind in _PAIRS), None)
+    if parent is None or isinstance(family, families.TiedNormal | families.SphericalNormal):
         known = ", ".join(f"jb.{kind.__name__}()" for kind in _PAIRS)
         raise ValueError(f"family is {family!r}, which has no conjugate prior: use one of {known}")
+    return _PAIRS[parent]
+
+
+def family_for(prior: Any, family: Any) -> Family:
+    """`family`, or else the prior's default, with what the prior says of its alphabet."""
+    if family is not None:
+        pair_for(family)
     if prior is None and family is not None:
         return family
     require_prior(prior)
@@ -55,14 +63,17 @@ def require_prior(prior: Any) -> None:
         raise ValueError(f"prior is {prior!r}: give one of the laws in jb.priors")
 
 
+def default_prior(family: Family, x: Array) -> priors.Prior:
+    """A weak prior for the clusters of `x`, which is floats."""
+    return pair_for(family).default_prior(family.start(x, 1), x)
+
+
 def pair_up(prior: Any, family: Family, x: Array) -> Pair:
-    """Check all three and join them. `x` is floats; a prior of None is scaled to it."""
-    kind, family = _PAIRS[type(family)], cast_floats(family.start(x, 1), x.dtype)
-    if prior is not None:
-        prior.check("prior")
+    """Check all three and join them. `x` is floats."""
+    kind, family = pair_for(family), cast_floats(family.start(x, 1), x.dtype)
     family.check_constants("family")
     check_rows(kind, family, x)
-    prior = kind.default_prior(family, x) if prior is None else prior
+    prior.check("prior")
     return kind.build(cast_floats(prior, x.dtype), family, x)
 
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from jbayes.data.dataset import Dataset
 from jbayes.data.packing import Sequences
-from jbayes.data.tables import is_table, read
+from jbayes.data.reading import read
 from jbayes.families import Family
 from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.host import FEW_ROWS, as_data, extended, first_rows, padded_size
+from jbayes.tables.frames import from_records, is_table
 
 #: Data of up to this many cells are worth taking off the device, to pad them or look for gaps.
 _FEW_CELLS = 16 * FEW_ROWS
@@ -44,9 +45,10 @@ def take_in(
     labels: Any = None,
     complete: bool | None = None,
     pad: bool = True,
+    fitting: bool = False,
 ) -> Intake:
-    packed = _as_sequences(x, sequential)
-    family, x = read(family, packed.rows(), axis=1 + packed.padded)
+    packed = _as_sequences(from_records(x) if sequential else x, sequential)
+    family, x = read(family, packed.rows(), axis=1 + packed.padded, fitting=fitting)
     shape = jax.tree.leaves(x)[0].shape
     if not shape or 0 in shape:
         raise ValueError(f"x has shape {shape}: it needs at least one row and one column")
@@ -55,7 +57,8 @@ def take_in(
     lengths = packed.lengths if packed.padded or not packed.period else None
     units = math.prod(shape) // period if lengths is None else len(lengths)
 
-    labels = labels.x if isinstance(labels, Sequences) else labels
+    if packed.lengths is not None or isinstance(labels, Sequences):
+        labels = packed.labels_for_rows(labels)
     labels = _vector(labels, "labels", shape, "row")
     weight = _vector(sample_weight, "sample_weight", (units,), "sequence" if sequential else "row")
     if concrete := not is_traced((x, lengths)):
@@ -70,7 +73,9 @@ def take_in(
     whole = all(leaf.dtype.kind in "biu" for leaf in jax.tree.leaves(x))
     data = Dataset(x, labels, weight, lengths, period, packed.padded, bool(complete) or whole)
     if family.is_unsized:
-        family = family.adapted(_real_rows(data))
+        family = family.adapted(_real_rows(data), _rows_that_count(data))
+    if concrete and family.knows_codes:
+        family.refuse_unseen(_real_rows(data), _rows_that_count(data), "x")
     if pad and not packed.period and concrete and not is_traced((labels, weight)):
         data = _bucketed(data, units, sequential, k)
     return Intake(family, data, shape[0], units)
@@ -95,7 +100,7 @@ def _as_sequences(x: Any, sequential: bool) -> Sequences:
 def _vector(values: Any, name: str, shape: tuple[int, ...], unit: str) -> Any:
     if values is None:
         return None
-    values = as_data(values, name)
+    values = as_data(values, name, check_spread=False)
     if values.shape != shape:
         raise ValueError(f"{name} has shape {values.shape}, not {shape}: give one for each {unit}")
     return values
@@ -128,6 +133,14 @@ def _real_rows(data: Dataset) -> Any:
     lengths = data.period if data.lengths is None else np.asarray(data.lengths)[:, None]
     live = np.broadcast_to(np.arange(data.period) < lengths, data.shape)
     return jax.tree.map(lambda leaf: np.asarray(leaf)[live], data.x)
+
+
+def _rows_that_count(data: Dataset) -> Any:
+    """Which of the `_real_rows` have weight: a mask, or True for all."""
+    if data.weight is None or is_traced((data.weight, data.lengths)):
+        return True
+    lengths = data.period if data.lengths is None else np.asarray(data.lengths)
+    return np.repeat(np.asarray(data.weight) != 0, np.maximum(lengths, 0))
 
 
 def _bucketed(data: Dataset, units: int, sequential: bool, k: int) -> Dataset:

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes.data.tables import columns_of, is_table, pick
 from jbayes.numerics.arrays import ArrayLike, is_traced
-from jbayes.numerics.host import Unreadable, as_data, is_categorical
+from jbayes.numerics.host import Unreadable, as_data, extended
 from jbayes.numerics.struct import Struct, static
+from jbayes.tables.columns import Column, Origin, as_column, concatenated
+from jbayes.tables.frames import columns_of, from_records, groups_of, is_table, pick
 
 
 class Sequences(Struct):
@@ -27,6 +28,8 @@ class Sequences(Struct):
     names: tuple[str, ...] = static(default=())
     #: For each column that does not hold numbers, the error that reading it raises.
     unreadable: tuple[tuple[str, str], ...] = static(default=())
+    #: The name, levels and origin of each column that was no plain array. A lone one has no name.
+    origins: tuple[tuple[str | None, tuple | None, Origin], ...] = static(default=())
 
     @classmethod
     def from_padded(cls, x: Any, lengths: ArrayLike = None) -> "Sequences":
@@ -65,30 +68,56 @@ class Sequences(Struct):
         return [jax.tree.unflatten(structure, [leaf[place] for leaf in leaves]) for place in places]
 
     def rows(self) -> Any:
-        """`x`, with a table's columns in their given order."""
-        if not self.names:
-            return self.x
-        errors = {name: Unreadable(message) for name, message in self.unreadable}
-        return {name: (self.x | errors)[name] for name in self.names}
+        """`x` as it was given: a table's columns in their order, and codes with their levels."""
+        columns: dict = dict(self.x) if self.names else {None: self.x}
+        columns |= {name: Column(columns[name], *rest) for name, *rest in self.origins}
+        columns |= {name: Unreadable(message) for name, message in self.unreadable}
+        return {name: columns[name] for name in self.names} if self.names else columns[None]
+
+    def with_rows(self, x: Any) -> "Sequences":
+        """The same sequences, with other numbers in their rows."""
+        origins: tuple = tuple(
+            (name, levels, "encoded") for name, levels in getattr(x, "levels", {}).items()
+        )
+        x, names = (dict(x), tuple(x)) if origins else (x, ())
+        return self.replace(x=x, names=names, unreadable=(), origins=origins)
+
+    def labels_for_rows(self, labels: Any) -> Any:
+        """Labels that come as `Sequences` or as a list of sequences, laid out like the rows."""
+        if isinstance(labels, Sequences):
+            return labels.rows()
+        if type(labels) not in (list, tuple) or not labels or not np.ndim(labels[0]):
+            return labels
+        given = [len(part) for part in labels]
+        if is_traced(labels) or (self.padded and set(given) == {self.period}):
+            return labels if self.padded else jnp.concatenate(labels)
+        if not is_traced(self.lengths) and given != np.ravel(self.lengths).tolist():
+            raise ValueError(f"labels has sequences of lengths {given}, which differ from x's")
+        parts = [as_data(part, f"labels[{i}]") for i, part in enumerate(labels)]
+        if self.padded:
+            return np.stack([extended(part, self.period or 0, -1) for part in parts])
+        return np.concatenate(parts)
 
 
 def sequences(x: Any, lengths: ArrayLike = None) -> Sequences:
     """Pack a list of sequences, or concatenated rows and their `lengths`, into one pytree.
 
-    A sequence is an array, a dict or a data frame. Results for each row come back concatenated,
-    and `split` cuts them up.
+    A sequence is an array, a dict or a data frame. A frame's `groupby` gives one for each group,
+    without the columns that it groups by. Results for each row come back concatenated, and `split`
+    cuts them up.
 
     >>> packed = jb.sequences([[0, 2, 1], [2]])
     >>> print(packed.x, packed.lengths)
     [0. 2. 1. 2.] [3 1]
     """
     if lengths is None:
+        x = groups_of(x) if type(x).__name__.endswith("GroupBy") else x
         if is_table(x) or hasattr(x, "shape"):
             raise ValueError(
                 "jb.sequences takes a list of sequences, or concatenated rows with lengths=; "
                 "for a (B, T, ...) batch use jb.Sequences.from_padded"
             )
-        x, lengths = _concatenate(list(x))
+        x, lengths = _concatenate([from_records(part) for part in x], "x")
     packed = _packed(x, _as_lengths(lengths))
     if is_traced(packed.lengths):
         return packed
@@ -110,42 +139,58 @@ def _as_lengths(lengths: ArrayLike) -> Any:
 
 
 def _packed(x: Any, lengths: Any) -> Sequences:
+    x = from_records(x)
     if not is_table(x):
-        return Sequences(as_data(x), lengths)
-    columns, numbers, unreadable = columns_of(x), {}, {}
-    for name, column in columns.items():
+        column = as_column(x, "x")
+        return Sequences(as_data(column.values), lengths, origins=_origins({None: column}))
+    given, columns, unreadable = columns_of(x), {}, {}
+    for name, cells in given.items():
         try:
-            numbers[name] = as_data(column, f"x[{name!r}]")
+            column = as_column(cells, f"x[{name!r}]", in_table=True)
+            columns[name] = column._replace(values=as_data(column.values, f"x[{name!r}]"))
         except ValueError as error:
             unreadable[name] = str(error)
-    if not numbers:
+    if not columns:
         raise ValueError(next(iter(unreadable.values())))
-    return Sequences(numbers, lengths, names=tuple(columns), unreadable=tuple(unreadable.items()))
+    return Sequences(
+        {name: column.values for name, column in columns.items()},
+        lengths,
+        names=tuple(given),
+        unreadable=tuple(unreadable.items()),
+        origins=_origins(columns),
+    )
 
 
-def _concatenate(parts: Sequence) -> tuple[Any, list[int]]:
+def _origins(columns: dict[Any, Column]) -> tuple:
+    return tuple((name, c.levels, c.origin) for name, c in columns.items() if c.origin != "array")
+
+
+def _concatenate(parts: Sequence, place: str, in_table: bool = False) -> tuple[Any, list[int]]:
     if not parts:
         raise ValueError("there are no sequences")
     if is_table(parts[0]):
-        tables = [columns_of(part) for part in parts]
-        joined = {
-            name: _concatenate([pick(t, name, f"sequence {i}") for i, t in enumerate(tables)])
-            for name in tables[0]
-        }
-        lengths = next(iter(joined.values()))[1]
-        if any(other != lengths for _, other in joined.values()):
-            raise ValueError("the columns of a sequence differ in length")
-        return {name: rows for name, (rows, _) in joined.items()}, lengths
-    arrays = [_on_host(part) for part in parts]
-    filled = {i: array for i, array in enumerate(arrays) if array.shape != (0,)} or {0: arrays[0]}
-    row = next(iter(filled.values())).shape[1:]
-    for i, array in filled.items():
+        return _concatenate_tables([columns_of(part) for part in parts])
+    columns = [_on_host(as_column(part, place, in_table=in_table)) for part in parts]
+    filled = {i: c for i, c in enumerate(columns) if c.values.shape != (0,)} or {0: columns[0]}
+    row = next(iter(filled.values())).values.shape[1:]
+    for i, (array, _, _) in filled.items():
         if array.ndim == 0 or array.shape[1:] != row:
             raise ValueError(f"sequence {i} has shape {array.shape}, but sequences are (T, *{row})")
-    return np.concatenate(list(filled.values())), [len(array) for array in arrays]
+    return concatenated(list(filled.values()), place), [len(c.values) for c in columns]
 
 
-def _on_host(part: Any) -> np.ndarray:
-    if isinstance(part, np.ma.MaskedArray):
-        return np.ma.filled(part.astype(float), np.nan)
-    return np.asarray(part).astype(str) if is_categorical(part) else np.asarray(part)
+def _concatenate_tables(tables: list[dict]) -> tuple[dict, list[int]]:
+    joined, lengths = {}, []
+    for name in tables[0]:
+        parts = [pick(table, name, f"sequence {i}") for i, table in enumerate(tables)]
+        joined[name], own = _concatenate(parts, f"x[{name!r}]", in_table=True)
+        lengths.append(own)
+    if any(other != lengths[0] for other in lengths):
+        raise ValueError("the columns of a sequence differ in length")
+    return joined, lengths[0]
+
+
+def _on_host(column: Column) -> Column:
+    if isinstance(column.values, np.ma.MaskedArray):
+        return column._replace(values=np.ma.filled(column.values.astype(float), np.nan))
+    return column._replace(values=np.asarray(column.values))

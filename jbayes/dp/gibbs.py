@@ -41,7 +41,7 @@ def draw_mixture(key: Array, pair: Pair, clusters: Clusters, discount: Array) ->
     log_taken, log_spared = draws.log_beta(stick_key, own, later)
     earlier = rank < jnp.append(rank, len(rank) + 1)[:, None]
     log_left = jnp.where(earlier, log_spared, 0).sum(axis=1)
-    components = pair.components(pair.posterior(clusters.summary).draw(component_key))
+    components = pair.components(pair.given(clusters.summary).prior.draw(component_key))
     return DrawnMixture(components, log_left[:-1] + log_taken, log_left)
 
 

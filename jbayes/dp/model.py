@@ -11,8 +11,9 @@ from jax import Array
 from jbayes.conjugate.pair import Pair
 from jbayes.conjugate.pairing import family_for
 from jbayes.crp.parameters import as_parameters
+from jbayes.data.reading import read
 from jbayes.dp.diagnostics import effective_sample_size, rhat
-from jbayes.families import MultivariateNormal, Normal
+from jbayes.families import Multinomial, MultivariateNormal, Normal
 from jbayes.numerics.arrays import ArrayLike, as_float, is_traced, take
 from jbayes.numerics.host import check_count
 from jbayes.numerics.status import Result, Status
@@ -51,10 +52,27 @@ class DPMixture(Struct):
             raise ValueError(f"concentration is {self.concentration}: give a number or a Gamma")
         self._settle(discount=as_float(self.discount))
 
-    def adapted(self, x: Any) -> "DPMixture":
-        """A copy whose family is settled for data like `x`."""
-        default = Normal if x.ndim == 1 else MultivariateNormal
-        return self.replace(family=(self.family or default()).adapted(x))
+    def take_in(self, x: Any) -> tuple["DPMixture", Any]:
+        """The numbers in `x`, and a copy whose family is settled for them."""
+        family, x = read(self.family or MultivariateNormal(), x)
+        if not x.ndim or not x.size:
+            raise ValueError(f"x has shape {x.shape}: it needs at least one row")
+        if self.family is None and x.ndim == 1:
+            family = Normal(levels=family.levels)
+        if self.family and family.columns != self.family.columns and self._has_order():
+            raise ValueError(
+                "the prior's columns go by position, so their order in x would decide the answer: "
+                f"give family=jb.{type(family).__name__}(columns={list(family.columns or ())})"
+            )
+        return self.replace(family=family.adapted(x)), x
+
+    def _has_order(self) -> bool:
+        """Whether the prior may tell columns apart."""
+        prior = self.prior
+        return prior is not None and (
+            prior.batch_shape() not in ((), (1,))
+            or isinstance(self.family, MultivariateNormal | Multinomial)
+        )
 
     def checked_parameters(self) -> tuple[Array, Array]:
         """The concentration, or its prior mean, and the discount."""
@@ -115,6 +133,17 @@ class Posterior(Result):
         chosen = np.linspace(total - 1, 0, min(most, total)).round().astype(int)
         index = np.unravel_index(chosen, shape)
         return take((self.clusters, self.labels if labels else None), index)
+
+    def read(self, x: Any) -> Any:
+        """New rows as numbers, by the names and levels of those that were sampled for."""
+        family, x = read(self.model.family, x, fitting=False)
+        if family.columns != self.model.family.columns and x.shape[1] > 1:
+            raise ValueError(
+                "x has named columns, but the posterior's go by position: pass an array"
+            )
+        if family.knows_codes and not is_traced(x) and x.ndim:
+            family.refuse_unseen(x, True, "x")
+        return x
 
     def require_sound(self) -> None:
         if jnp.ndim(self.status):

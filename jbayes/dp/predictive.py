@@ -15,7 +15,6 @@ from jbayes.dp.partitions import overlaps, summary_partition
 from jbayes.families.protocol import Workload
 from jbayes.numerics.arrays import ArrayLike, matmul
 from jbayes.numerics.blocks import map_blocks, rows_first
-from jbayes.numerics.host import as_data
 from jbayes.numerics.logspace import divide, log, logsumexp, normalize
 from jbayes.numerics.verbs import require, verb
 
@@ -52,7 +51,7 @@ def log_density(posterior: Posterior, x: ArrayLike, *, draws: int = 1000) -> Arr
     >>> bool(jnp.isfinite(jb.dp.log_density(posterior, [1e15])[0]))
     True
     """
-    return _log_density(posterior, as_data(x), draws)
+    return _log_density(posterior, posterior.read(x), draws)
 
 
 @verb("draws", tuned=True)
@@ -94,7 +93,7 @@ def density_band(
     >>> bool(high[0] > 3 * low[0])
     True
     """
-    return _density_band(key, posterior, as_data(x), mass, draws)
+    return _density_band(key, posterior, posterior.read(x), mass, draws)
 
 
 @verb("draws", tuned=True)
@@ -135,7 +134,7 @@ def assign(
     [ 1  0 -2]
     """
     partition = summary_partition(posterior) if partition is None else partition
-    return _assign(posterior, as_data(x), partition, draws)
+    return _assign(posterior, posterior.read(x), partition, draws)
 
 
 @verb("draws", tuned=True)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jbayes.conjugate.pairing import pair_up
+from jbayes.conjugate.pairing import default_prior, pair_up
 from jbayes.dp.diagnostics import rhat
 from jbayes.dp.gibbs import resample_concentration, resample_labels
 from jbayes.dp.model import Clusters, DPMixture, Posterior
@@ -19,7 +19,7 @@ from jbayes.families.protocol import Workload
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, is_traced, take
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.blocks import rows_first
-from jbayes.numerics.host import as_data, check_count
+from jbayes.numerics.host import check_count
 from jbayes.numerics.progress import reporter
 from jbayes.numerics.status import Status
 from jbayes.numerics.verbs import all_well, poison, shapes, verb
@@ -63,7 +63,7 @@ def sample_posterior(
     Beyond 1,024 rows, chains first find their clusters on growing samples of the rows.
 
     Args:
-        x: `(N,)` or `(N, D)`, with NaN in missing cells.
+        x: `(N,)`, `(N, D)` or a table, with NaN in missing cells.
         draws: The sweeps to record in each chain, after `warmup` that are not.
         max_clusters: The slots for clusters. If a draw fills them, an eager call starts again
             with more. Under `jit` the result is `saturated` and `FAILED`, with labels of -1.
@@ -83,10 +83,8 @@ def sample_posterior(
     for name, size in (sizes | {"thin": 1 if thin is None else thin}).items():
         least = 0 if name == "warmup" else 1
         check_count(size, name, least)
-    x = as_data(x)
-    if not x.ndim or not x.size:
-        raise ValueError(f"x has shape {x.shape}: it needs at least one row")
-    model, complete = model.adapted(x), not is_traced(x) and not np.isnan(x).any()
+    model, x = model.take_in(x)
+    complete = not is_traced(x) and not np.isnan(x).any()
     plan = _Plan(draws, warmup, chains, max_clusters, thin, keep_labels, progress, complete)
     while True:
         plan = plan._replace(slots=min(plan.slots, 2 * len(x)))
@@ -129,6 +127,8 @@ def _sample(key: Array, model: DPMixture, x: Array, plan: _Plan) -> Posterior:
     n, dtype = len(x), float_type(model.prior, x)
     model, x = cast_floats(model, dtype), x.astype(dtype)
     concentration, discount = model.checked_parameters()
+    if model.prior is None:
+        model = model.replace(prior=default_prior(model.family, x))
     pair = pair_up(model.prior, model.family, x)
     deal_key, key = jax.random.split(key)
     rows, real, places = deal(deal_key, x, _WIDE_BLOCK if shapes().wide else SAMPLE_ROWS)
@@ -189,8 +189,6 @@ def _sample(key: Array, model: DPMixture, x: Array, plan: _Plan) -> Posterior:
     mixed = (rhat(traces[0]) < _GOOD_RHAT) & (rhat(traces[2]) < _GOOD_RHAT)
     status = jnp.where(mixed, Status.CONVERGED, Status.MAX_ITER).astype(jnp.int32)
     labels, traces, status, clusters = poison((labels, traces, status, clusters), sound)
-    prior = pair.default_prior(pair.family, x) if model.prior is None else model.prior
-    model = model.replace(prior=prior)
     return Posterior(
         model, labels, traces[0], traces[1], traces[2], status, saturated, clusters, pair, n, thin
     )

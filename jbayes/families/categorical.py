@@ -1,5 +1,6 @@
 """Codes from a finite alphabet."""
 
+import functools
 from typing import Any, Self
 
 import jax
@@ -19,6 +20,7 @@ from jbayes.numerics.logspace import log
 from jbayes.numerics.parameters import Parameter, parameter
 from jbayes.numerics.struct import static
 from jbayes.numerics.verbs import require
+from jbayes.tables.columns import unseen
 
 #: Beyond this many symbols, looking codes up beats multiplying by their indicators.
 _INDICATED = 32
@@ -29,6 +31,8 @@ _MOST_INFERRED = 1_000_000
 class Bernoulli(BlockFamily):
     """P(1) = probs, with `probs` `(K,)`, or `(K, D)` for independent columns.
 
+    Of two `levels`, such as "no" and "yes", the second is the 1.
+
     >>> print(np.exp(jb.Bernoulli([0.8, 0.3]).log_prob([0])).round(3))
     [[0.2 0.7]]
     """
@@ -36,7 +40,12 @@ class Bernoulli(BlockFamily):
     probs: ArrayLike = parameter(PROBABILITY)
 
     discrete = True
+    reads_text = True
     conjugate = priors.Beta
+
+    @property
+    def alphabet(self) -> int:
+        return 2
 
     def start(self, x: Array, k: int) -> Self:
         cells.expect_rank(x, (1, 2), self)
@@ -95,7 +104,8 @@ class Categorical(BlockFamily):
     """P(x) = probs[k, x] for codes from 0; `probs` is `(K, V)`, or `(K, D, V)` for D columns.
 
     `num_symbols` is one number or one for each column, whose `probs` are then padded with zeros.
-    If it is left out, it comes from `probs`, or else from the largest codes in concrete data.
+    If it is left out, it comes from `probs` or `levels`. Failing those, a fit reads it off concrete
+    data, and only the codes that occur there, `seen`, get a parameter.
 
     >>> print(np.exp(jb.Categorical([[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]).log_prob([2])).round(3))
     [[0.1 0.6]]
@@ -103,12 +113,18 @@ class Categorical(BlockFamily):
 
     probs: ArrayLike = parameter(SIMPLEX)
     num_symbols: int | tuple[int, ...] | None = static(default=None, kw_only=True)
+    #: For each column, the codes that have a parameter. None if all below `num_symbols` do.
+    seen: tuple[tuple[int, ...], ...] | None = static(default=None, kw_only=True)
 
     discrete = True
+    reads_text = True
     conjugate = priors.Dirichlet
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.is_unsized and self.levels and None not in self.levels:
+            by_column = self.has_levels_by_column
+            self._settle(num_symbols=[*map(len, self.levels)] if by_column else len(self.levels))
         if self.num_symbols is not None:
             sizes = np.asarray(self.num_symbols)
             if sizes.dtype.kind not in "iu" or sizes.ndim > 1 or sizes.min() < 1:
@@ -123,7 +139,11 @@ class Categorical(BlockFamily):
     def is_unsized(self) -> bool:
         return self.num_symbols is None and self.probs is None
 
-    def adapted(self, x: Any) -> Self:
+    @property
+    def alphabet(self) -> int | None:
+        return None if self.is_unsized else int(self._sizes.max())
+
+    def adapted(self, x: Any, counted: Any = True) -> Self:
         if not self.is_unsized:
             return self
         if is_traced(x):
@@ -131,18 +151,49 @@ class Categorical(BlockFamily):
                 "traced data cannot settle the alphabet: give Categorical num_symbols="
             )
         codes = np.asarray(x, float)
-        rule = "codes count from 0, so renumber them with jb.encode, or give num_symbols="
         if (codes >= _MOST_INFERRED).any():
             position = np.argwhere(codes >= _MOST_INFERRED)[0]
-            raise ValueError(f"x{position.tolist()} is {codes[tuple(position)]:g}: {rule}")
+            raise ValueError(
+                f"x{position.tolist()} is {codes[tuple(position)]:g}: codes are below "
+                f"{_MOST_INFERRED}, so make the column categorical, or give num_symbols="
+            )
         sizes = np.fmax.reduce(codes, axis=0, initial=0).astype(int) + 1
-        return self.replace(num_symbols=tuple(sizes.ravel().tolist()) if sizes.ndim else int(sizes))
+        seen = tuple(_occurring(column[counted]) for column in codes.reshape(len(codes), -1).T)
+        return self.replace(
+            num_symbols=tuple(sizes.ravel().tolist()) if sizes.ndim else int(sizes),
+            seen=None if [*map(len, seen)] == sizes.ravel().tolist() else seen,
+        )
+
+    @property
+    def _padding(self) -> Any:
+        """Which entries of a component's `probs` are no parameters, or False if all are."""
+        if self.seen is None and not isinstance(self.num_symbols, tuple):
+            return False
+        return _padding(self.num_symbols, self.seen)
 
     def own_parameters(self) -> dict[str, Parameter]:
-        probs = super().own_parameters()["probs"]
-        if isinstance(self.num_symbols, tuple):
-            probs = probs._replace(padding=np.arange(self._sizes.max()) >= self._sizes[:, None])
-        return {"probs": probs}
+        return {"probs": super().own_parameters()["probs"]._replace(padding=self._padding)}
+
+    @property
+    def knows_codes(self) -> bool:
+        return not self.is_unsized and bool(self.seen or self.levels or self.columns)
+
+    def refuse_unseen(self, x: Any, counted: Any, name: str) -> None:
+        if self.is_unsized or (isinstance(x, jax.Array) and self.seen is None):
+            return
+        columns = np.asarray(x).reshape(len(x), -1).T
+        if self._sizes.size not in (1, len(columns)):
+            return  # A wrong shape has an error of its own.
+        allowed = ~np.broadcast_to(self._padding, (len(columns), self._sizes.max()))
+        for index, levels in enumerate(self.levels_by_column(len(columns))):
+            codes, known = columns[index], np.flatnonzero(allowed[index])
+            if len(known) == known[-1] + 1 > np.fmax.reduce(codes):
+                continue
+            new = counted & (codes >= 0) & (codes == np.floor(codes)) & ~np.isin(codes, known)
+            if new.any():
+                key = f"[{self.columns[index]!r}]" if self.columns else f"[:, {index}]"
+                place = name + key * (np.ndim(x) > 1)
+                raise ValueError(_unseen(place, codes, int(new.argmax()), known, levels or ()))
 
     def start(self, x: Array, k: int) -> Self:
         cells.expect_rank(x, (1, 2), self)
@@ -150,14 +201,14 @@ class Categorical(BlockFamily):
             raise ValueError(
                 f"num_symbols has {self._sizes.size} entries: give one for each column"
             )
-        sizes = self._sizes[..., None]
-        uniform = jnp.asarray((np.arange(sizes.max()) < sizes) / sizes, x.dtype)
-        return self.replace(probs=jnp.broadcast_to(uniform, (k, *x.shape[1:], sizes.max())))
+        allowed = np.ones(self._sizes.max(), bool) & ~np.asarray(self._padding)
+        uniform = jnp.asarray(allowed / allowed.sum(axis=-1, keepdims=True), x.dtype)
+        return self.replace(probs=jnp.broadcast_to(uniform, (k, *x.shape[1:], allowed.shape[-1])))
 
     def check_constants(self, name: str) -> None:
-        if self.probs is not None and isinstance(self.num_symbols, tuple):
-            fits = ~self.own_parameters()["probs"].padding | (self.probs == 0)
-            require(fits, f"{name}.probs", "entries past num_symbols must be 0", self.probs)
+        if self.probs is not None and self._padding is not False:
+            rule = "entries past num_symbols, or for codes that were not seen, must be 0"
+            require(~self._padding | (self.probs == 0), f"{name}.probs", rule, self.probs)
 
     def check_data(self, x: Array, name: str) -> None:
         rule = (
@@ -200,18 +251,20 @@ class Categorical(BlockFamily):
         return self.probs[..., 0].size if looked_up else self.probs[0].size
 
     def maximize_under(self, statistics: Array, rules: Rules) -> Self:
-        fixed = rules.mask("probs", self.probs) | self.own_parameters()["probs"].padding
+        fixed = rules.mask("probs", self.probs) | self._padding
         rules = rules.replace(fixed={"probs": fixed})
         return self.replace(probs=rules.probabilities("probs", self.probs, statistics))
 
     def log_prior(self, rules: Rules) -> Array | float:
-        if not rules.prior or not isinstance(self.num_symbols, tuple):
+        if not rules.prior or self._padding is False:
             return super().log_prior(rules)
+        allowed = ~np.atleast_2d(self._padding)
         full = jnp.broadcast_to(rules.prior["probs"].concentration, self.probs.shape)
+        full, probs, sizes = cells.by_column(full), cells.by_column(self.probs), allowed.sum(axis=1)
         total: Array | float = 0
-        for size in set(self.num_symbols):
-            part = np.s_[:, np.flatnonzero(self._sizes == size), :size]
-            total += priors.Dirichlet(full[part]).log_density(self.probs[part]).sum()
+        for size in set(sizes.tolist()):
+            places = np.flatnonzero(allowed & (sizes == size)[:, None]).reshape(-1, size)
+            total += priors.Dirichlet(full[:, places]).log_density(probs[:, places]).sum()
         return total
 
     def sample(self, key: Array, labels: Array) -> Array:
@@ -242,3 +295,24 @@ class Categorical(BlockFamily):
         x = x.reshape(len(x), -1, 1)
         matches = (x % slots == jnp.arange(slots, dtype=x.dtype)).astype(x.dtype)
         return jnp.where(jnp.isnan(x), x, matches).reshape(len(x), -1)
+
+
+def _occurring(column: np.ndarray) -> tuple[int, ...]:
+    """The codes in a column. One that has none still needs a law, so it keeps code 0."""
+    return tuple(np.flatnonzero(np.bincount(column[column >= 0].astype(int))).tolist()) or (0,)
+
+
+@functools.lru_cache(maxsize=64)
+def _padding(num_symbols: Any, seen: tuple | None) -> np.ndarray:
+    sizes = np.asarray(num_symbols)
+    codes = np.arange(sizes.max())
+    if seen is None:
+        return codes >= sizes[:, None]
+    return ~np.array([np.isin(codes, own) for own in seen]).reshape(*sizes.shape, -1)
+
+
+def _unseen(place: str, codes: np.ndarray, row: int, known: np.ndarray, levels: tuple) -> str:
+    named = dict(enumerate(levels))
+    level, others = float(codes[row]), [named.get(code, code) for code in known.tolist()]
+    message = unseen(place, named.get(level, level), (row,), others)  # type: ignore[call-overload]
+    return f"{message}. To keep room for it, fit with num_symbols= or levels=, and a prior"

@@ -48,14 +48,34 @@ def has_moved_far(mean: Array, variance: Array, new_mean: Array, new_variance: A
     return jnp.any(4 * (new_mean - mean) ** 2 + variance > 64 * new_variance)
 
 
-def variance_floor(x: Array, present: Array, rough: bool) -> Array:
+def variance_floor(x: Array, present: Array, rough: bool, share: float = _FLOOR_SHARE) -> Array:
     """For each column of `x`, a share of the squared median gap between its distinct values.
 
-    If `rough`, an upper bound on that which needs no sorting.
+    A constant column has no gaps, so it gets the variance of rounding to the data's resolution.
+    If `rough`, this is an upper bound which needs no sorting.
     """
     columns = jnp.where(present & ~jnp.isnan(x.T), x.T, jnp.inf)
-    gap = _gap_bound(columns) if rough else _median_gap(columns)
-    return jnp.maximum(_FLOOR_SHARE * gap**2, 1e3 * jnp.finfo(x.dtype).tiny)
+    if rough:
+        floor = share * _gap_bound(columns) ** 2
+    else:
+        gap = _median_gap(columns)
+        step = _resolution(columns.min(axis=1), gap)
+        floor = jnp.where(gap < jnp.inf, share * gap**2, step**2 / 12)
+    return jnp.maximum(floor, 1e3 * jnp.finfo(x.dtype).tiny)
+
+
+def _resolution(level: Array, gaps: Array) -> Array:
+    """The least change from a constant `level` that is to be expected, beside columns with `gaps`.
+
+    It is a whole unit, or the level itself if that is less, or the other columns' typical gap if
+    that is more.
+    """
+    size = jnp.where((level == 0) | (level == jnp.inf), 1, jnp.abs(level))
+    varies = gaps < jnp.inf
+    typical = jnp.exp(
+        divide(jnp.where(varies, jnp.log(gaps), 0).sum(), varies.sum(dtype=gaps.dtype), -jnp.inf)
+    )
+    return jnp.maximum(jnp.clip(1, 1e-4 * size, size), typical)
 
 
 def _gap_bound(columns: Array) -> Array:
@@ -73,10 +93,7 @@ def _median_gap(columns: Array) -> Array:
     real = (gaps > 0) & (gaps < jnp.inf)
     gaps = _sort(jnp.pad(jnp.where(real, gaps, jnp.inf), ((0, 0), (0, 1)), constant_values=jnp.inf))
     middle = jnp.maximum(real.sum(axis=1, keepdims=True) - 1, 0) // 2
-    median = jnp.take_along_axis(gaps, middle, axis=1)[:, 0]
-    level = jnp.abs(ordered[:, 0])
-    constant = jnp.where((level > 0) & (level < jnp.inf), 1e-4 * level, 1e-6)
-    return jnp.where(median < jnp.inf, median, constant)
+    return jnp.take_along_axis(gaps, middle, axis=1)[:, 0]
 
 
 def _sort(values: Array) -> Array:

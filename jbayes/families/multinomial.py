@@ -25,7 +25,8 @@ class Multinomial(BlockFamily):
     """P(x) = n! prod(probs^x / x!) for a row of counts with total n; `probs` is `(K, V)`.
 
     The law is conditional on each row's total, so a row with missing cells is a multinomial over
-    its other cells. `trials` is the total of the rows that `sample` draws.
+    its other cells. `trials` is the total of the rows that `sample` draws, or None if they have no
+    one total.
 
     >>> print(np.exp(jb.Multinomial([[0.5, 0.5], [0.9, 0.1]]).log_prob([[1, 1]])).round(3))
     [[0.5  0.18]]
@@ -39,13 +40,22 @@ class Multinomial(BlockFamily):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle(trials=as_float(self.trials))
+        if self.trials is not None:
+            self._settle(trials=as_float(self.trials))
+
+    @property
+    def _total(self) -> Array:
+        if self.trials is None:
+            raise ValueError("the rows have no one total: set it, as in family.replace(trials=20)")
+        return self.trials
 
     def start(self, x: Array, k: int) -> Self:
         cells.expect_rank(x, (2,), self)
         return self.replace(probs=jnp.full((k, x.shape[1]), 1 / x.shape[1], x.dtype))
 
     def check_constants(self, name: str) -> None:
+        if self.trials is None:
+            return
         whole = (self.trials >= 0) & (self.trials % 1 == 0)
         require(whole, f"{name}.trials", "it must be a whole number from 0", self.trials)
 
@@ -91,7 +101,7 @@ class Multinomial(BlockFamily):
         return self.replace(probs=rules.probabilities("probs", self.probs, statistics))
 
     def sample(self, key: Array, labels: Array) -> Array:
-        return jax.random.multinomial(key, self.trials, self.probs[labels]).astype(int)
+        return jax.random.multinomial(key, self._total, self.probs[labels]).astype(int)
 
     def sample_like(self, key: Array, labels: Array, x: Array) -> Array:
         probs = jnp.where(jnp.isnan(x), 0, self.probs[labels])
@@ -100,17 +110,21 @@ class Multinomial(BlockFamily):
         return jnp.where(jnp.isnan(x), x, counts)
 
     def expectation(self) -> Array:
-        return self.trials * self.probs
+        return self._total * self.probs
 
     def outcomes(self) -> np.ndarray:
-        return np.full(self.probs.shape[1:], np.asarray(self.trials) + 1)
+        return np.full(self.probs.shape[1:], np.asarray(self._total) + 1)
 
     def is_outcome(self, x: Array) -> Array:
         return x.sum(axis=1) == self.trials
 
     def predict_cells(self, x: Array, posterior: Array) -> Array:
         share = self._share_seen(~jnp.isnan(x.T), Workload()).T
-        totals = divide(jnp.nansum(x, axis=1, keepdims=True), share, self.trials)
+        totals = divide(
+            jnp.nansum(x, axis=1, keepdims=True),
+            share,
+            jnp.nan if self.trials is None else self.trials,
+        )
         return matmul(posterior * totals, self.probs)
 
     def coordinates(self, x: Array, weights: Array) -> Array:

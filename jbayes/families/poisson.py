@@ -63,7 +63,8 @@ class Poisson(BlockFamily):
         count, total = (sums.reshape(self.rate.shape) for sums in statistics)
         if prior := rules.prior.get("rate"):
             count, total = count + prior.rate, total + (prior.shape - 1)
-        return self.replace(rate=rules.keep("rate", self.rate, divide(total, count, self.rate)))
+        rate = jnp.maximum(divide(total, count, self.rate), rules.floor.get("rate", 0))
+        return self.replace(rate=rules.keep("rate", self.rate, rate))
 
     def sample(self, key: Array, labels: Array) -> Array:
         return draws.poisson(key, self.rate[labels])

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.families.categorical import Categorical
 from jbayes.families.protocol import BlockFamily, Family, Kernel, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics.parameters import prefixed
@@ -28,7 +29,7 @@ class Product(BlockFamily):
         if not parts or not all(isinstance(part, Family) for part in parts.values()):
             raise TypeError("Product takes one family for each name: Product(rt=jb.Normal(), ...)")
         # JAX orders dicts by key, and a model must not change by passing through it.
-        self._settle(parts=dict(sorted(parts.items())), columns=None)
+        self._settle(parts=dict(sorted(parts.items())), columns=None, levels=None)
 
     def __getitem__(self, name: str) -> Any:
         return self.parts[name]
@@ -58,8 +59,22 @@ class Product(BlockFamily):
     def is_unsized(self) -> bool:
         return any(part.is_unsized for part in self.parts.values())
 
-    def adapted(self, x: dict) -> Self:
-        return self.with_children(self._each(lambda name, part: part.adapted(x[name])))
+    def adapted(self, x: dict, counted: Any = True) -> Self:
+        return self.with_children(self._each(lambda name, part: part.adapted(x[name], counted)))
+
+    @property
+    def reads_names(self) -> bool:
+        return True
+
+    @property
+    def knows_codes(self) -> bool:
+        return any(
+            isinstance(part, Categorical) or part.knows_codes for part in self.parts.values()
+        )
+
+    def refuse_unseen(self, x: dict, counted: Any, name: str) -> None:
+        for key, part in self.parts.items():
+            part.refuse_unseen(x[key], counted, name if part.columns else f"{name}[{key!r}]")
 
     def check_data(self, x: dict, name: str) -> None:
         self._each(lambda column, part: part.check_data(x[column], f"{name}[{column!r}]"))

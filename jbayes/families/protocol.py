@@ -1,20 +1,23 @@
 """What a family has to provide, and what it may."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.families.moments import column_moments
+from jbayes.families.moments import column_moments, spike_credit
 from jbayes.families.rules import Rules
 from jbayes.numerics.arrays import einsum, float_type
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.blocks import require_each, rows_first, rows_last
+from jbayes.numerics.constraints import NONNEGATIVE, POSITIVE
 from jbayes.numerics.parameters import Parameterized
 from jbayes.numerics.struct import static
 from jbayes.numerics.verbs import require
+from jbayes.tables.cells import as_levels
 
 
 class Workload(NamedTuple):
@@ -74,15 +77,44 @@ class Family(Parameterized):
 
     #: The names of the columns, in the parameters' order. A fit to a data frame sets them.
     columns: tuple[str, ...] | None = static(default=None, kw_only=True)
+    #: The level that each code stands for: one tuple, or for each column a tuple or None.
+    levels: tuple | None = static(default=None, kw_only=True)
 
     #: Whether the data are whole numbers.
     discrete: ClassVar[bool] = False
+    #: Whether codes are only names, so that text and categorical columns can stand for them.
+    reads_text: ClassVar[bool] = False
     #: The class of the conjugate prior, if `maximize_under` can use one.
     conjugate: ClassVar[Any] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._settle(columns=None if self.columns is None else tuple(self.columns))
+        columns, levels = self.columns, self.levels
+        if isinstance(levels, Mapping):
+            columns = columns or tuple(levels)
+            levels = [levels.get(name) for name in columns]
+        self._settle(columns=None if columns is None else tuple(columns), levels=as_levels(levels))
+
+    @property
+    def reads_names(self) -> bool:
+        return self.columns is not None
+
+    @property
+    def has_levels_by_column(self) -> bool:
+        return bool(self.levels) and isinstance((self.levels or ())[0], tuple | None)
+
+    def levels_by_column(self, count: int) -> tuple:
+        """The levels, or None, of each of `count` columns."""
+        if not self.levels or not self.has_levels_by_column:
+            return (self.levels,) * count
+        if len(self.levels) != count:
+            raise ValueError(f"the model has levels for {len(self.levels)} columns, not {count}")
+        return self.levels
+
+    @property
+    def alphabet(self) -> int | None:
+        """How many codes a family that `reads_text` has room for, if that is settled."""
+        return None
 
     def start(self, x: Any, k: int) -> Self:
         """A copy with valid parameters of the right shapes for `k` components and data like `x`."""
@@ -137,9 +169,17 @@ class Family(Parameterized):
         """Whether the shapes of the parameters wait on the values in the data."""
         return False
 
-    def adapted(self, x: Any) -> Self:
-        """A copy whose static fields settle those shapes."""
+    def adapted(self, x: Any, counted: Any = True) -> Self:
+        """A copy whose static fields settle those shapes. Only `counted` rows have weight."""
         return self
+
+    @property
+    def knows_codes(self) -> bool:
+        """Whether `refuse_unseen` can say more than `check_data`."""
+        return False
+
+    def refuse_unseen(self, x: Any, counted: Any, name: str) -> None:
+        """Name the column and the level of a code in concrete rows that has no parameter."""
 
     def check_data(self, x: Any, name: str) -> None:
         """`require` that every cell is possible or missing. `x` may have extra leading axes."""
@@ -173,13 +213,14 @@ class Family(Parameterized):
 
     def width(self, workload: Workload) -> int:
         """About how many numbers the kernel holds for each row. It decides the size of blocks."""
-        return max(p.value[0].size for p in self.parameters().values())
+        return max(math.prod(p.value.shape[1:]) for p in self.parameters().values())
 
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
-        """`maximize`, with fixed entries kept. A component without rows keeps its parameters."""
+        """`maximize`, within the rules. A component without rows keeps its parameters."""
         old, new = self.values(), self.maximize(statistics).values()
         new = {name: jnp.where(jnp.isnan(new[name]), old[name], new[name]) for name in old}
-        return self.with_values({name: rules.keep(name, old[name], new[name]) for name in old})
+        kept = self.with_values({name: rules.keep(name, old[name], new[name]) for name in old})
+        return kept.with_values({k: rules.floored(k, p) for k, p in kept.parameters().items()})
 
     def check_rules(self, name: str, rules: Rules) -> None:
         """`require` that `maximize_under` has a closed form for this pattern of fixed entries."""
@@ -200,7 +241,17 @@ class Family(Parameterized):
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
         """Whether a component has collapsed, and the log-likelihood that is owed to that alone."""
-        return jnp.asarray(False), jnp.zeros((), counts.dtype)
+        collapsed, credit = jnp.asarray(False), jnp.zeros((), counts.dtype)
+        for name, (value, constraint, shared, _) in self.parameters().items():
+            if name in rules.floor and constraint is not NONNEGATIVE:
+                free = constraint.variances(~rules.mask(name, value))
+                value, floor = constraint.variances(value), rules.floor[name]
+                low = POSITIVE.is_collapsed(value, floor) & free
+                collapsed |= low.any()
+                if not shared:  # It may be a standard deviation, so its square is the variance.
+                    variance, low = (table.reshape(len(value), -1) for table in (value**2, low))
+                    credit += spike_credit(variance, low, counts, jnp.ravel(floor) ** 2)
+        return collapsed, credit
 
     def is_far_from(self, other: Self) -> Array | None:
         """Whether statistics gathered here are too coarse to give `other`; None if never."""

@@ -15,6 +15,7 @@ from jbayes.fitting.excerpts import Excerpt, excerpt_size, take_excerpt
 from jbayes.fitting.expectation_maximization import name_the_impossible
 from jbayes.models.base import Model, Statistics
 from jbayes.models.scoring import receive
+from jbayes.numerics.arrays import float_type, take
 from jbayes.numerics.blocks import add_compensated
 from jbayes.numerics.verbs import shapes, verb
 
@@ -39,6 +40,15 @@ def _naming(number: int) -> Iterator[None]:
         raise ValueError(f"batch {number}: {error}") from None
 
 
+def _stacked(earlier: Any, rows: Any) -> Any:
+    return rows if earlier is None else jax.tree.map(lambda *ab: np.concatenate(ab), earlier, rows)
+
+
+def _extremes(x: np.ndarray) -> np.ndarray:
+    x = x.astype(float_type(x), copy=False)
+    return np.stack([end.reduce(x, axis=0, initial=np.nan) for end in (np.fmin, np.fmax)])
+
+
 class Source:
     """The batches, brought to one shape."""
 
@@ -58,7 +68,7 @@ class Source:
                 continue
             with _naming(number):
                 self.model, intake = receive(
-                    self.model, x, sample_weight=weight, labels=labels, pad=False
+                    self.model, x, sample_weight=weight, labels=labels, pad=False, fitting=True
                 )
             yield intake.data.concatenated() if self.model.sequential else intake.data
 
@@ -66,6 +76,7 @@ class Source:
         """Find the sizes, and an even sample of the rows that have weight, for the floors."""
         self.model.check()
         kept: Any = None
+        extremes: Any = None
         size, stride, passed = excerpt_size(self.model), 1, 0
         for data in self._read():
             n, lengths = data.shape[0], data.period if data.lengths is None else data.lengths
@@ -82,21 +93,17 @@ class Source:
             self.totals += (weight * lengths).sum(), ((weight > 0) * lengths).sum()
 
             rows = np.flatnonzero(np.repeat(weight > 0, lengths))
-            new = jax.tree.map(
-                lambda leaf, at=rows[-passed % stride :: stride]: np.asarray(leaf)[at], data.x
-            )
-            kept = (
-                new
-                if kept is None
-                else jax.tree.map(lambda *parts: np.concatenate(parts), kept, new)
-            )
+            counted = take(jax.device_get(data.x), rows)
+            kept = _stacked(kept, take(counted, np.s_[-passed % stride :: stride]))
+            extremes = jax.tree.map(_extremes, _stacked(extremes, counted))
             passed += len(rows)
             while len(jax.tree.leaves(kept)[0]) > size:
                 kept, stride = jax.tree.map(lambda leaf: leaf[::2], kept), 2 * stride
         if not passed:
             raise ValueError("batches holds no row that counts")
         sample = Dataset(kept, None, None, None, 1, False, self.complete)
-        return _excerpt(self.model, sample)
+        model, excerpt = _excerpt(self.model, sample)
+        return model, excerpt._replace(extremes=extremes)
 
     def uniform(self) -> Iterator[Dataset]:
         rows = 0

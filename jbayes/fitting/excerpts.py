@@ -21,6 +21,8 @@ class Excerpt(NamedTuple):
     labels: Any
     #: How far through its sequence each row is, from 0 to 1.
     progress: Array
+    #: Two rows: each column's least and greatest value in all the rows that have weight.
+    extremes: Any
 
 
 def excerpt_size(model: Model) -> int:
@@ -35,7 +37,8 @@ def take_excerpt(model: Model, data: Dataset) -> Excerpt:
     if n <= size:
         rows, spare = jnp.arange(n), jnp.argmax(weight)
         x = jax.tree.map(lambda a, b: where_rows(weight > 0, a, b), x, row_at(x, spare))
-        return Excerpt(x, weight, labels, _progress(data, rows, dtype))
+        return Excerpt(x, weight, labels, _progress(data, rows, dtype), take(x, np.zeros(2, int)))
+    extremes = jax.tree.map(lambda leaf: _extremes(leaf, weight > 0), x)
     # Irrational offsets keep the spread from locking onto a period in the data.
     places = (np.arange(size) + np.arange(1, size + 1) * _GOLDEN % 1) / size
     if data.lengths is None and data.weight is None and labels is None:
@@ -46,7 +49,12 @@ def take_excerpt(model: Model, data: Dataset) -> Excerpt:
             weight = weight / weight.sum() + known / jnp.maximum(known.sum(), jnp.finfo(dtype).tiny)
         rows = rows_by_mass(weight, jnp.asarray(places, dtype))
     x, labels = take((x, labels), rows)
-    return Excerpt(x, jnp.ones(size, dtype), labels, _progress(data, rows, dtype))
+    return Excerpt(x, jnp.ones(size, dtype), labels, _progress(data, rows, dtype), extremes)
+
+
+def _extremes(x: Array, present: Array) -> Array:
+    x = where_rows(present, x, jnp.nan)
+    return jnp.stack([jnp.nanmin(x, axis=0), jnp.nanmax(x, axis=0)])
 
 
 def _progress(data: Dataset, rows: Array, dtype: Any) -> Array:

@@ -79,7 +79,9 @@ def fit_from(
     run = run_em(
         problem, model, rules, tol, ok, max_iter=schedule.max_iter, accelerate=schedule.accelerate
     )
-    return conclude(run, given or model, options, data.totals(run.trace.dtype))
+    return conclude(
+        run, given or model, options, data.totals(run.trace.dtype), data.labels is not None
+    )
 
 
 def group_size(model: Model, data: Dataset, sizes: Shapes, uneven: bool = True) -> int:
@@ -120,7 +122,9 @@ def em_step(
     >>> print(jb.em_step(model, [2, 4])[0].components.rate)
     [3.]
     """
-    model, intake = receive(model, x, sample_weight=sample_weight, labels=labels, complete=complete)
+    model, intake = receive(
+        model, x, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
+    )
     result = _em_step(model, intake.data, read_options(fixed, prior, floor))
     return name_the_impossible(result, result[1], model, intake.data)
 
@@ -171,7 +175,7 @@ def em(
     -360.37
     """
     model, intake = receive(
-        model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete
+        model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
     )
     options = read_options(fixed, prior, floor)
     result = _em(model, intake.data, options, tol, Schedule(max_iter, accelerate, progress))

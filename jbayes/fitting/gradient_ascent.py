@@ -26,6 +26,8 @@ from jbayes.numerics.verbs import all_well, shapes, verb
 
 #: Steps without visible gain after which a small gradient is as small as the float type allows.
 _STALL_STEPS, _STALL_SLOPE = 30, 1e-4
+#: Losses for each row that differ by less belong to one optimum.
+_SAME_LOSS = 1e-5
 
 
 class _State(NamedTuple):
@@ -38,6 +40,9 @@ class _State(NamedTuple):
     #: The loss at the last visible gain, and the step at which that was.
     milestone: tuple[Array, Array]
     failed: Array
+    #: The least loss so far, and the latest point that came within rounding of it.
+    least: Array
+    best: Array
 
 
 @functools.cache
@@ -45,6 +50,26 @@ def _lbfgs() -> Any:
     import optax  # slow to import, and needed only here
 
     return optax.lbfgs()
+
+
+def _serving(optimizer: Any, theta: Array) -> Any:
+    """The optimiser, taking every extra argument, if a dry run shows that it can do this job."""
+    import optax
+
+    def dry_run(theta: Array) -> Any:
+        extras = {"value": theta.sum(), "grad": theta, "value_fn": jnp.sum}
+        return theta + serving.update(theta, serving.init(theta), theta, **extras)[0]
+
+    try:
+        serving = optax.with_extra_args_support(optimizer)
+        if optimizer is not _lbfgs():
+            jax.eval_shape(dry_run, theta)
+    except Exception as error:  # whatever another library's code raises
+        raise ValueError(
+            "optimizer cannot serve: pass one like optax.adam(0.1), which takes a plain vector and "
+            f"needs no more than its gradient, value and value_fn. It raised {error!r}"
+        ) from error
+    return serving
 
 
 def optimize(
@@ -65,14 +90,15 @@ def optimize(
     """Fit from exactly this start by gradients, in the coordinates of `jb.unconstrain`.
 
     `optimizer` is any optax optimiser, L-BFGS by default; it sees minus the objective per row.
-    It stops when no entry of that gradient exceeds `tol`. The other options are `jb.em`'s.
+    It stops when no entry of that gradient exceeds `tol`, and returns the best point that it met.
+    The other options are `jb.em`'s.
 
     >>> start = jb.Mixture(jb.Poisson([10.0, 30.0]), weights=[0.5, 0.5])
     >>> print(jb.optimize(start, jb.datasets.earthquakes()).log_likelihood.round(2))
     -360.37
     """
     model, intake = receive(
-        model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete
+        model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
     )
     options, schedule = read_options(fixed, prior, floor), Schedule(max_iter, False, progress)
     result = _optimize(model, intake.data, options, tol, optimizer or _lbfgs(), schedule)
@@ -83,8 +109,6 @@ def optimize(
 def _optimize(
     model: Model, data: Dataset, options: Options, tol: Array, optimizer: Any, schedule: Schedule
 ) -> Fit:
-    import optax
-
     model, data = model.meet(data)
     rules = make_rules(model, model, take_excerpt(model, data), options)
     chart, sizes = Chart(model, rules.fixed), shapes()
@@ -92,7 +116,7 @@ def _optimize(
     totals = data.totals(origin.dtype)
     # The default's line search ends with the value and the slope at the point that it chose.
     remembers = optimizer is _lbfgs()
-    optimizer, rounding = optax.with_extra_args_support(optimizer), 2 * jnp.finfo(origin.dtype).eps
+    optimizer, rounding = _serving(optimizer, origin), 2 * jnp.finfo(origin.dtype).eps
 
     def build(theta: Array) -> Model:
         built = chart.at(unravel(theta))
@@ -142,9 +166,22 @@ def _optimize(
         report(1)
         steps, sound = state.steps + 1, jnp.isfinite(value) & jnp.isfinite(slope).all()
         gained = value < state.milestone[0] - rounding * jnp.abs(value)
-        trace = state.trace.at[steps].set(-value * totals[0])
+        improves = (value <= state.least + 4 * rounding * jnp.abs(value)) | (steps == 0)
+        objective = jnp.where(improves, -value * totals[0], state.trace[state.steps])
+        trace, best = state.trace.at[steps].set(objective), select(improves, theta, state.best)
         milestone = select(gained, (value, steps), state.milestone)
-        moved = _State(steps, theta, value, slope, memory, trace, milestone, ~sound)
+        moved = _State(
+            steps,
+            theta,
+            value,
+            slope,
+            memory,
+            trace,
+            milestone,
+            ~sound,
+            jnp.minimum(value, state.least),
+            best,
+        )
         return select(sound | (steps == 0), moved, state._replace(failed=~sound))
 
     def run(report: Callable) -> Fit:
@@ -159,18 +196,18 @@ def _optimize(
             trace,
             (worst, before),
             ~all_well(),
+            worst,
+            origin,
         )
         end = lax.while_loop(goes_on, functools.partial(step, report), start)
-        built = build(end.theta)
+        built = build(end.best)
         found = built.expect(built.arrange(data, sizes), built.family)
         point = Point(
             built, found.log_likelihood, found.log_likelihood + built.log_prior(rules), found.counts
         )
-        return conclude(
-            Run(point, end.steps, has_converged(end), end.failed, end.trace, rules),
-            model,
-            options,
-            totals,
-        )
+        # It may have come to rest somewhere worse than it has been.
+        converged = has_converged(end) & (end.loss <= end.least + _SAME_LOSS * (1 + abs(end.loss)))
+        ended = Run(point, end.steps, converged, end.failed, end.trace, rules)
+        return conclude(ended, model, options, totals, data.labels is not None)
 
     return progress_bar("optimize", run, schedule.checked(tol).progress)

@@ -8,6 +8,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jbayes.data.dataset import Dataset
+from jbayes.families import MultivariateNormal
 from jbayes.families.rules import Rules
 from jbayes.fitting.coordinates import Chart
 from jbayes.fitting.excerpts import take_excerpt
@@ -16,6 +17,8 @@ from jbayes.fitting.result import Fit, receive_fit
 from jbayes.models.base import Model
 from jbayes.numerics.arrays import ArrayLike, matmul
 from jbayes.numerics.batching import map_in_groups
+from jbayes.numerics.covariances import cholesky
+from jbayes.numerics.parameters import Parameterized, prefixed, under
 from jbayes.numerics.verbs import shapes, verb
 
 #: A probability or rate below this is 0. Its second derivatives would overflow.
@@ -55,6 +58,20 @@ def _pinned(model: Model, rules: Rules) -> dict[str, Array]:
     return pinned
 
 
+def _whitened(node: Parameterized, steps: dict, held: dict) -> dict:
+    """Let correlated means move along their covariance's factor.
+
+    Column by column, nearly collinear ones have an information that float32 takes for singular.
+    """
+    for name, child in node.children().items():
+        steps = steps | prefixed(name, _whitened(child, under(name, steps), under(name, held)))
+    if not isinstance(node, MultivariateNormal):
+        return steps
+    moved = matmul(cholesky(node.covariance), steps["mean"][..., None])[..., 0]
+    free = ~held["mean"].any(axis=1, keepdims=True)
+    return steps | {"mean": jnp.where(free, moved / node.units()["mean"], steps["mean"])}
+
+
 @verb(tuned=True)
 def _standard_errors(fit: Fit, data: Dataset) -> Any:
     model, data = fit.model.meet(data)
@@ -76,15 +93,18 @@ def _standard_errors(fit: Fit, data: Dataset) -> Any:
             f"the model has {len(origin)} entries, over {_MOST_ENTRIES}: use jb.bootstrap"
         )
 
+    def build(theta: Array) -> Model:
+        return chart.at(_whitened(model, unravel(theta), chart.held))
+
     def objective(theta: Array) -> Array:
-        built = chart.at(unravel(theta))
+        built = build(theta)
         # A chain's second derivatives take the plain route anyway.
         total = built.plain_total if built.sequential else built.total
         return total(data, sizes) + built.log_prior(rules)
 
     def column(direction: Array) -> tuple[Array, Array]:
         bend = jax.jvp(jax.grad(objective), (origin,), (direction,))[1]
-        moved = jax.jvp(lambda theta: chart.at(unravel(theta)), (origin,), (direction,))[1]
+        moved = jax.jvp(build, (origin,), (direction,))[1]
         return -bend, ravel_pytree(moved)[0]
 
     weight, rows = data.totals(origin.dtype)

@@ -14,6 +14,7 @@ from jbayes.families.rules import Rules
 from jbayes.fitting.excerpts import Excerpt
 from jbayes.models.base import Model
 from jbayes.numerics.arrays import as_float, cast_floats, float_type, is_traced
+from jbayes.numerics.constraints import COVARIANCE, NONNEGATIVE, POSITIVE
 from jbayes.numerics.parameters import Parameterized, prefixed
 from jbayes.numerics.verbs import require
 
@@ -45,7 +46,7 @@ def read_options(fixed: Any = None, prior: Any = None, floor: Any = None) -> Opt
     return Options(masks, dict(prior or {}), floor)
 
 
-def _paths(model: Parameterized, path: str, option: str) -> list[str]:
+def paths_under(model: Parameterized, path: str, option: str) -> list[str]:
     """The parameters at or below a path."""
     known = list(model.parameters())
     found = [full for full in known if f"{full}.".startswith(f"{path}.")]
@@ -59,7 +60,7 @@ def fixed_masks(model: Parameterized, fixed: Mapping[str, Any]) -> dict[str, Any
     parameters = model.parameters()
     masks: dict[str, Any] = {}
     for path, mask in fixed.items():
-        for full in _paths(model, path, "fixed"):
+        for full in paths_under(model, path, "fixed"):
             value, constraint, shared, _ = parameters[full]
             if value is None:
                 raise ValueError(f"{full} is fixed, but the model has not set it")
@@ -85,7 +86,7 @@ def _priors(model: Model, shaped: Model, given: Mapping[str, Any]) -> dict[str, 
     """Each prior at its first parameter, checked against the `shaped` model."""
     found = {}
     for path, prior in given.items():
-        first, *others = _paths(model, path, "prior")
+        first, *others = paths_under(model, path, "prior")
         owner, name = _owner(shaped, first), f"prior[{path!r}]"
         in_family = isinstance(owner, Family)
         if in_family and len(others) + 1 != len(owner.parameters()):
@@ -98,28 +99,22 @@ def _priors(model: Model, shaped: Model, given: Mapping[str, Any]) -> dict[str, 
         if not isinstance(prior, wanted):
             raise ValueError(f"{name} must be a jb.priors.{wanted.__name__}")
         prior = cast_floats(prior, float_type(shaped.values()))
-        _check_prior(prior, name, owner, shaped.values()[first].shape)
+        _check_prior(prior, name, prior_shapes(shaped, path, prior))
         found[first] = prior
     return found
 
 
-def _check_prior(prior: Any, name: str, owner: Any, shape: tuple[int, ...]) -> None:
+def prior_shapes(model: Model, path: str, prior: Any) -> dict[str, tuple[int, ...]]:
+    """The shape that each hyperparameter of the prior at `path` has to broadcast to."""
+    first, *others = (model.values()[full].shape for full in paths_under(model, path, "prior"))
     if isinstance(prior, priors.NormalInverseWishart):
-        allowed = {
-            "mean": shape,
-            "count": shape[:1],
-            "df": owner.covariance.shape[:-2],
-            "scale": owner.covariance.shape,
-        }
-    elif isinstance(prior, priors.NormalInverseGamma):
-        allowed = {
-            "mean": shape,
-            "count": shape,
-            "shape": owner.variance.shape,
-            "scale": owner.variance.shape,
-        }
-    else:
-        allowed = dict.fromkeys(prior.leaf_names, shape)
+        return {"mean": first, "count": first[:1], "df": others[0][:-2], "scale": others[0]}
+    if isinstance(prior, priors.NormalInverseGamma):
+        return {"mean": first, "count": first, "shape": others[0], "scale": others[0]}
+    return dict.fromkeys(prior.leaf_names, first)
+
+
+def _check_prior(prior: Any, name: str, allowed: dict[str, tuple[int, ...]]) -> None:
     for field, full in allowed.items():
         given = getattr(prior, field).shape
         if len(given) > len(full) or any(
@@ -137,19 +132,40 @@ def _check_prior(prior: Any, name: str, owner: Any, shape: tuple[int, ...]) -> N
 
 def floors(model: Model, excerpt: Excerpt, given: Any, rough: bool = False) -> dict[str, Array]:
     """The floor of each variance: what was given for it, or else what the data suggest."""
-    drawn = model.family.floors(excerpt.x, excerpt.weight > 0, rough)
+    x, present = excerpt.x, excerpt.weight > 0
+    if not rough:  # A column that is constant in a sample need not be so in all the rows.
+        x = jax.tree.map(lambda *rows: jnp.concatenate(rows), x, excerpt.extremes)
+        present = jnp.append(present, jnp.ones(2, bool))
+    drawn = model.family.floors(x, present, rough)
     found = prefixed(model.family_field, drawn)
     if given is None:
         return found
     for path, floor in (given if isinstance(given, dict) else {model.family_field: given}).items():
-        for full in found.keys() & _paths(model, path, "floor"):
-            if floor.shape not in ((), found[full].shape):
-                raise ValueError(
-                    f"floor has shape {floor.shape}, but {full} needs () or {found[full].shape}"
-                )
-            least = jnp.finfo(found[full].dtype).tiny
-            found[full] = jnp.full_like(found[full], jnp.maximum(floor, least))
+        for full in _floored(model, path, found):
+            value, constraint, shared, _ = model.parameters()[full]
+            shape = (
+                found[full].shape
+                if full in found
+                else constraint.variances(value).shape[not shared :]
+            )
+            if floor.shape not in ((), shape):
+                raise ValueError(f"floor has shape {floor.shape}, but {full} needs () or {shape}")
+            least = jnp.finfo(value.dtype).tiny
+            found[full] = jnp.full(shape, jnp.maximum(floor, least), value.dtype)
     return found
+
+
+def _floored(model: Model, path: str, variances: Mapping[str, Any]) -> list[str]:
+    """The parameters that a floor at `path` bounds: the one that it names, or the variances."""
+    parameters, below = model.parameters(), paths_under(model, path, "floor")
+    if below == [path]:
+        if parameters[path].constraint not in (POSITIVE, NONNEGATIVE, COVARIANCE):
+            raise ValueError(f"floor names {path!r}, but only a positive parameter can have one")
+        return below
+    positive = [full for full in below if parameters[full].constraint in (POSITIVE, COVARIANCE)]
+    if len(positive) > 1 and set(positive) - variances.keys():
+        raise ValueError(f"floor could bound any of {positive}: give it as {{path: value}}")
+    return positive
 
 
 def make_rules(

@@ -1,26 +1,66 @@
 """The same model under other labels."""
 
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.families import Family
+from jbayes.fitting.options import paths_under, prior_shapes
+from jbayes.fitting.result import Fit
 from jbayes.models.base import Model
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type
 from jbayes.numerics.verbs import require, verb
 
-M = TypeVar("M", bound=Model)
+M = TypeVar("M", bound=Model | Fit)
 
 
-def relabel(model: M, order: Array) -> M:
-    """Component i of the result is component `order[i]` of `model`."""
-    values = {}
-    for path, (value, _, shared, _) in model.parameters().items():
+def relabel(subject: M, order: Array) -> M:
+    """Component i of the result is component `order[i]` of a model, or of a fit and its options."""
+    model = _model_of(subject)
+    parameters = model.parameters()
+
+    def moved(path: str, array: Array) -> Array:
+        """An array that runs over the components as the parameter at `path` does."""
         if path in model.own_shapes():  # every axis runs over states
-            values[path] = value[jnp.ix_(*[order] * value.ndim)]
-        elif not shared:
-            values[path] = value[order]
-    return model.with_values(values)
+            return array[jnp.ix_(*[order if n > 1 else jnp.arange(1) for n in array.shape])]
+        shared = path in parameters and parameters[path].shared
+        return array[order] if array.ndim and len(array) > 1 and not shared else array
+
+    def all_moved(arrays: dict) -> dict:
+        return {path: moved(path, jnp.asarray(array)) for path, array in arrays.items()}
+
+    def moved_prior(path: str, prior: Any) -> Any:
+        if path in model.own_shapes():
+            return jax.tree.map(lambda leaf: moved(path, leaf), prior)
+        # A hyperparameter belongs to components if it has as many axes as it could have.
+        shapes = prior_shapes(model, path, prior)
+        spread = any(parameters[full].shared for full in paths_under(model, path, "prior"))
+        own = [
+            field
+            for field, shape in shapes.items()
+            if getattr(prior, field).ndim == len(shape)
+            and not (spread and field in ("df", "scale"))
+        ]
+        return prior.replace(**{field: moved(path, getattr(prior, field)) for field in own})
+
+    relabelled = model.with_values(all_moved(model.values()))
+    if not isinstance(subject, Fit):
+        return cast(M, relabelled)
+    return subject.replace(  # type: ignore[return-value]
+        model=relabelled,
+        fixed=all_moved(subject.fixed),
+        zeros=all_moved(subject.zeros),
+        prior={path: moved_prior(path, prior) for path, prior in subject.prior.items()},
+    )
+
+
+def _model_of(subject: Any) -> Model:
+    model = subject.model if isinstance(subject, Fit) else subject
+    if not isinstance(model, Model):
+        raise TypeError(f"pass a jb.Mixture, a jb.HMM or a jb.Fit, not a {type(subject).__name__}")
+    return model
 
 
 def best_match(model: Model, to: Model) -> Array:
@@ -41,38 +81,46 @@ def best_match(model: Model, to: Model) -> Array:
 
 @verb()
 def sort(model: M, by: ArrayLike) -> M:
-    """Relabel so that `by`, which has one value for each component, ascends.
+    """Relabel so that `by`, which has one value for each component, ascends. It takes a fit too.
 
     >>> model = jb.Mixture(jb.Poisson([9.0, 2.0]), weights=[0.25, 0.75])
     >>> print(jb.sort(model, model.components.rate).weights)
     [0.75 0.25]
     """
-    model.check()
-    if jnp.shape(by) != (model.size,):
+    _model_of(model).check()
+    if jnp.shape(by) != (size := _model_of(model).size,):
         raise ValueError(
-            f"by has shape {jnp.shape(by)}: give one value for each of {model.size} components"
+            f"by has shape {jnp.shape(by)}: give one value for each of {size} components"
         )
     require(~jnp.isnan(by), "by", "it must be a number", by)
     return relabel(model, jnp.argsort(by))
 
 
 @verb()
-def align(model: M, to: M) -> M:
+def align(model: M, to: Model | Fit) -> M:
     """Relabel `model` so that each component lies nearest to the same one of `to`.
+
+    Either may be a fit.
 
     >>> model = jb.Mixture(jb.Poisson([9.0, 2.0]), weights=[0.25, 0.75])
     >>> print(jb.align(model, jb.Mixture(jb.Poisson([1.0, 8.0]), weights=[0.5, 0.5])).weights)
     [0.75 0.25]
     """
-    model, to = cast_floats((model, to), float_type(model.values(), to.values()))
-    model.check()
-    to.check()
-    mine, theirs = ({k: v.shape for k, v in m.family.values().items()} for m in (model, to))
-    if mine != theirs or (
-        model.family.columns != to.family.columns
-        and None not in (model.family.columns, to.family.columns)
-    ):
-        raise ValueError(
-            f"the models must have the same parameters and columns, but have {mine} and {theirs}"
-        )
-    return relabel(model, best_match(model, to))
+    models = _model_of(model), _model_of(to)
+    mine, theirs = cast_floats(models, float_type([each.values() for each in models]))
+    mine.check()
+    theirs.check()
+    shapes = [{k: v.shape for k, v in each.family.values().items()} for each in (mine, theirs)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"the models must have the same parameters, but have {shapes}")
+    _refuse_other_names(mine.family, theirs.family)
+    return relabel(model, best_match(mine, theirs))
+
+
+def _refuse_other_names(family: Family, other: Family) -> None:
+    for field in ("columns", "levels"):
+        mine, theirs = getattr(family, field), getattr(other, field)
+        if mine and theirs and mine != theirs:
+            raise ValueError(f"the models must have the same {field}, but have {mine} and {theirs}")
+    for name, part in family.children().items():
+        _refuse_other_names(part, other.children()[name])

@@ -22,6 +22,7 @@ from jbayes.fitting.expectation_maximization import (
 from jbayes.fitting.options import Options, make_rules, read_options
 from jbayes.fitting.result import Fit, merit
 from jbayes.fitting.starts import Starts, is_located, stand_in
+from jbayes.fitting.twins import may_start_with_twins
 from jbayes.models.base import Model
 from jbayes.models.scoring import receive
 from jbayes.numerics.arrays import ArrayLike
@@ -51,8 +52,9 @@ def fit(
 ) -> Fit:
     """Run `jb.em` from `restarts` varied starts, and return the best fit.
 
-    What the model has set is part of every start; the rest is drawn from the data. Restarts are
-    ranked by their objective, with no credit for a component that has collapsed to a spike.
+    What the model has set is part of every start; the rest is drawn from the data, and so are
+    components that it has set alike. Restarts are ranked by their objective, with no credit for a
+    component that has collapsed to a spike.
 
     >>> fit = jb.fit(jax.random.key(0), jb.HMM(jb.Poisson(), 3), jb.datasets.earthquakes())
     >>> print(fit.log_likelihood.round(2), np.sort(fit.model.emissions.rate).round(1))
@@ -60,17 +62,33 @@ def fit(
     """
     check_count(restarts, "restarts")
     model, intake = receive(
-        model, x, key, tol, sample_weight=sample_weight, labels=labels, complete=complete
+        model,
+        x,
+        key,
+        tol,
+        sample_weight=sample_weight,
+        labels=labels,
+        complete=complete,
+        fitting=True,
     )
     rows = intake.rows * int(np.prod(intake.data.shape[1:]))
     if rows < model.size and not is_located(model.family):
         raise ValueError(f"x has {rows} rows, too few to draw starts for {model.size} components")
     options, schedule = read_options(fixed, prior, floor), Schedule(max_iter, accelerate, progress)
-    result = _fit(key, model, intake.data, options, tol, restarts, schedule)
+    result = _fit(
+        key,
+        model,
+        intake.data,
+        options,
+        tol,
+        restarts,
+        schedule,
+        may_start_with_twins(model.family),
+    )
     return name_the_impossible(result, result.log_likelihood, result.model, intake.data)
 
 
-@verb("restarts", "schedule", tuned=True)
+@verb("restarts", "schedule", "untie", tuned=True)
 def _fit(
     key: Array,
     model: Model,
@@ -79,6 +97,7 @@ def _fit(
     tol: Array,
     restarts: int,
     schedule: Schedule,
+    untie: bool,
 ) -> Fit:
     model, data = model.meet(data, unset_ok=True)
     sizes, excerpt = shapes(), take_excerpt(model, data)
@@ -88,8 +107,8 @@ def _fit(
     if not is_located(model.family):
         rule = f"too few rows have weight to draw starts for {model.size} components"
         require(data.totals(excerpt.weight.dtype)[1] >= model.size, "x", rule)
-    starts = Starts(model, neutral, excerpt, rules.floor)
-    distinct = restarts if any(value is None for value in model.values().values()) else 1
+    starts = Starts(model, neutral, excerpt, rules)
+    distinct = restarts if untie or any(value is None for value in model.values().values()) else 1
     together = min(group_size(neutral, data, sizes), distinct) if sizes.wide else 1
 
     def best(report: Callable, key: Array, starts: Starts, data: Dataset, *inputs: Any) -> Fit:
@@ -97,7 +116,7 @@ def _fit(
         one = functools.partial(fit_from, schedule=schedule, sizes=sizes, report=report)
 
         def restart(own: tuple, rival: Array | None = None) -> Fit:
-            start = starts.draw(own[0], own[1], workload)
+            start = starts.draw(own[0], own[1], workload, untie)
             return one(start, data, *inputs, given=starts.model, rough=False, rival=rival)
 
         def in_turn(rival: Array, own: tuple) -> tuple[Array, Fit]:

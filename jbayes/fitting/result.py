@@ -9,16 +9,22 @@ from jax import Array
 
 from jbayes.data.dataset import Dataset
 from jbayes.data.intake import Intake
+from jbayes.families import Family
 from jbayes.fitting.loop import Run
 from jbayes.fitting.options import Options
+from jbayes.fitting.twins import has_twins
 from jbayes.models.base import Model
 from jbayes.models.scoring import receive
 from jbayes.numerics.arrays import is_traced
+from jbayes.numerics.host import as_data
 from jbayes.numerics.status import Result, Status
 from jbayes.numerics.verbs import require
+from jbayes.tables.columns import listed
 
 #: A component with less than this share of one row is empty.
 _EMPTY = 1e-3
+#: Fractional weights that add up to fewer rows than this are taken for shares.
+_FEWEST_COUNTED = 30
 
 
 class Fit(Result):
@@ -60,9 +66,13 @@ class Fit(Result):
 
     @property
     def bic(self) -> Array:
-        """parameters log(rows) - 2 log-likelihood. Lower is better."""
+        """parameters log(rows) - 2 log-likelihood. Lower is better.
+
+        It is NaN for one row or less, as under weights that sum to 1: there would be no penalty.
+        """
         count = self.num_parameters.astype(self.num_rows.dtype)
-        return count * jnp.log(self.num_rows) - 2 * self.log_likelihood
+        penalty = jnp.where(self.num_rows > 1.001, count * jnp.log(self.num_rows), jnp.nan)
+        return penalty - 2 * self.log_likelihood
 
     @property
     def options(self) -> Options:
@@ -97,6 +107,7 @@ class Fit(Result):
             )
         if fit.model.family.columns:
             lines["columns"] = ", ".join(fit.model.family.columns)
+        lines |= _level_lines(fit.model.family)
         parameters = fit.model.parameters()
         for path, parameter in parameters.items():
             bounded = np.all(parameter.constraint.margin(parameter.value) <= 1)
@@ -118,24 +129,55 @@ class Fit(Result):
         return (abs(self.restart_log_likelihoods - best) <= 0.01 + 1e-6 * abs(best)).sum(axis=-1)
 
 
+def refuse_shares(sample_weight: Any) -> None:
+    """Refuse shares or densities as weights, where a result depends on the number of rows."""
+    if sample_weight is None or is_traced(sample_weight):
+        return
+    weights = as_data(sample_weight, "sample_weight", check_spread=False)
+    total, given = float(weights.sum()), int((weights > 0).sum())
+    if 0 < total < min(0.9 * given, _FEWEST_COUNTED):
+        raise ValueError(
+            f"sample_weight sums to {total:.4g} over {given} entries, but weights count rows: "
+            "multiply shares by the number of observations behind them"
+        )
+
+
 def receive_fit(fit: Any, x: Any, **options: Any) -> tuple[Fit, Intake]:
     """The host's part of a verb on a fit and its data."""
     if not isinstance(fit, Fit):
         raise TypeError(f"fit must be a jb.Fit, not a {type(fit).__name__}")
     model, intake = receive(fit.model, x, **options)
+    refuse_shares(options["sample_weight"])
     return fit.replace(model=model), intake
+
+
+def _level_lines(family: Family, name: str | None = None) -> dict[str, str]:
+    """What the codes of each column stand for."""
+    lines = {}
+    for key, part in family.children().items():
+        lines |= _level_lines(part, key)
+    each = family.levels if family.has_levels_by_column else (family.levels,)
+    names = family.columns if family.has_levels_by_column else (name,)
+    for column, levels in zip(names or range(len(each or ())), each or (), strict=True):
+        if levels:
+            lines["levels" if column is None else f"levels of {column}"] = listed(levels)
+    return lines
 
 
 def describe(model: Model) -> str:
     return f"{type(model).__name__}({type(model.family).__name__}, {model.size})"
 
 
-def conclude(run: Run, given: Model, options: Options, totals: tuple[Array, Array]) -> Fit:
+def conclude(
+    run: Run, given: Model, options: Options, totals: tuple[Array, Array], labelled: bool
+) -> Fit:
     """Judge a run that started from what `given` has set. `totals` are `Dataset.totals`."""
     (model, log_likelihood, objective, counts), rules = run.best, run.rules
     weight, rows = totals
     collapsed, spike = model.family.spikes(counts, rules.under(model.family_field))
     degenerate = collapsed | (counts < _EMPTY * weight / rows).any()
+    if not labelled:  # Known classes may well be alike.
+        degenerate |= has_twins(model, rules)
     status = jnp.select(
         [run.failed, degenerate, run.converged],
         [int(Status.FAILED), int(Status.DEGENERATE), int(Status.CONVERGED)],

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jbayes.fitting.restarts import fit
-from jbayes.fitting.result import Fit, merit
+from jbayes.fitting.result import Fit, merit, refuse_shares
 from jbayes.models.base import Model
+from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.status import Status
 from jbayes.numerics.struct import Struct
 
@@ -25,42 +27,70 @@ class Selection(Struct):
         return tuple(fit.model.size for fit in self.fits)
 
     @property
+    def best_size(self) -> Array:
+        """The size of lowest BIC, with no credit for the spikes of collapsed components.
+
+        Under `vmap` there is one for each member. It is -1 where no size has a BIC.
+        """
+        return _best_size(self.fits)
+
+    @property
     def best(self) -> Fit:
-        """The fit of lowest BIC, with no credit for the spikes of collapsed components."""
-        scores = [fit.bic + 2 * (fit.objective - merit(fit)) for fit in self.fits]
-        return self.fits[int(np.nan_to_num(scores, nan=np.inf).argmin())]
+        """The fit of `best_size`."""
+        if not self._is_single:
+            raise ValueError(
+                "under jit or vmap the best fit has no one shape: read .best_size, and .fits or "
+                "selection[size] for the fits"
+            )
+        if (size := int(self.best_size)) < 0:
+            raise ValueError("no size has a BIC: every fit failed, or the data are a single row")
+        return self[size]
+
+    @property
+    def _is_single(self) -> bool:
+        return not is_traced(self) and not np.ndim(self.fits[0].status)
 
     @property
     def table(self) -> dict[str, list]:
         """The printed columns, as `pandas.DataFrame` takes them."""
-        return {
-            "size": list(self.sizes),
-            "log_likelihood": [float(fit.log_likelihood) for fit in self.fits],
-            "parameters": [int(fit.num_parameters) for fit in self.fits],
-            "aic": [float(fit.aic) for fit in self.fits],
-            "bic": [float(fit.bic) for fit in self.fits],
-            "status": [Status(int(fit.status)).name for fit in self.fits],
-            "reached": [int(fit.times_reached) for fit in self.fits],
+        names = np.vectorize(lambda status: Status(status).name)
+        columns = {
+            "log_likelihood": [fit.log_likelihood for fit in self.fits],
+            "parameters": [fit.num_parameters for fit in self.fits],
+            "aic": [fit.aic for fit in self.fits],
+            "bic": [fit.bic for fit in self.fits],
+            "status": names(np.array([fit.status for fit in self.fits])),
+            "reached": [fit.times_reached for fit in self.fits],
         }
+        lists = {name: np.asarray(column).tolist() for name, column in columns.items()}
+        return {"size": list(self.sizes)} | lists
 
     def __getitem__(self, size: int) -> Fit:
         return dict(zip(self.sizes, self.fits, strict=True))[size]
 
     def __repr__(self) -> str:
-        lines, best = (
-            ["size  log-likelihood  parameters         AIC         BIC  status      reached"],
-            self.best,
-        )
+        if not self._is_single:
+            return f"Selection(sizes={self.sizes}, best_size={self.best_size})"
+        lines = ["size  log-likelihood  parameters         AIC         BIC  status      reached"]
+        best = int(self.best_size)
         for found, row in zip(self.fits, zip(*self.table.values(), strict=True), strict=True):
             line = "{:4}  {:14.3f}  {:10}  {:10.2f}  {:10.2f}  {:10}  {}".format(*row)
             lines.append(
-                f"{line} of {len(found.restart_log_likelihoods)}" + "  <- best" * (found is best)
+                f"{line} of {len(found.restart_log_likelihoods)}" + "  <- best" * (row[0] == best)
             )
         return "\n".join(lines)
 
 
+@jax.jit
+def _best_size(fits: tuple[Fit, ...]) -> Array:
+    scores = jnp.stack([fit.bic + 2 * (fit.objective - merit(fit)) for fit in fits])
+    scores = jnp.where(jnp.isnan(scores), jnp.inf, scores)
+    sizes = jnp.asarray([fit.model.size for fit in fits])
+    return jnp.where(scores.min(axis=0) < jnp.inf, sizes[scores.argmin(axis=0)], -1)
+
+
 def select(key: Array, model: Model, x: Any, sizes: Iterable[int], **options: Any) -> Selection:
-    """Run `jb.fit` with these `options` for each number of components. It runs on the host.
+    """Run `jb.fit` with these `options` for each number of components.
 
     >>> model, counts = jb.Mixture(jb.Poisson()), jb.datasets.earthquakes()
     >>> print(jb.select(jax.random.key(0), model, counts, [1, 2]).best.model.size)
@@ -71,5 +101,6 @@ def select(key: Array, model: Model, x: Any, sizes: Iterable[int], **options: An
         raise ValueError(f"sizes is {sizes}: give at least one, each at least 1")
     if model.sizes() and sizes != [model.size]:
         raise ValueError(f"{', '.join(model.sizes())} would not fit every size: leave them unset")
+    refuse_shares(options.get("sample_weight"))
     sized = (model.replace(**{model.size_field: size}) for size in sizes)
     return Selection(tuple(fit(jax.random.fold_in(key, m.size), m, x, **options) for m in sized))

@@ -15,14 +15,16 @@ from jbayes.families import Family
 from jbayes.families.protocol import Workload
 from jbayes.families.rules import Rules
 from jbayes.fitting.excerpts import Excerpt
+from jbayes.fitting.twins import are_free, twins
+from jbayes.kmeans.distances import squared_distances
 from jbayes.kmeans.seeding import seeds_from, trials_shape
 from jbayes.kmeans.steps import lloyd_step, nearest
 from jbayes.models.base import Model
-from jbayes.numerics.arrays import matmul
+from jbayes.numerics.arrays import matmul, where_rows
 from jbayes.numerics.blocks import rows_last
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.logspace import divide, weighted
-from jbayes.numerics.parameters import prefixed, under
+from jbayes.numerics.parameters import prefixed
 
 #: For each kind of start: how far its parameters are blurred, and its steps of Lloyd's algorithm.
 _VARIETY, _LLOYD_STEPS = (0.05, 0.4, 1.0), (8, 1, 0)
@@ -65,7 +67,7 @@ class Starts(NamedTuple):
     #: `model` with stand-ins for what it has not set.
     neutral: Model
     excerpt: Excerpt
-    floor: dict[str, Array]
+    rules: Rules
 
     def _columns(self) -> Array:
         points = self.neutral.family.coordinates(self.excerpt.x, self.excerpt.weight)
@@ -88,22 +90,31 @@ class Starts(NamedTuple):
             structure, [p.reshape(-1, *s.shape) for p, s in zip(parts, leaves, strict=True)]
         )
 
-    def draw(self, index: Array, luck: _Luck, workload: Workload) -> Model:
-        model, neutral, excerpt, _ = self
+    def draw(self, index: Array, luck: _Luck, workload: Workload, untie: bool) -> Model:
+        """Start number `index`. If `untie`, twins give up their free values for drawn ones."""
+        model, neutral, excerpt, rules = self
         variety, block = (
             jnp.asarray(_VARIETY, excerpt.weight.dtype)[index % 3],
             rows_last(excerpt.x),
         )
+        rules = rules.under(model.family_field)
         if is_located(model.family):
             labels = neutral.family.kernel(workload).score(block).argmax(axis=0)
         else:
-            labels = self._partition(index, luck)
+            labels, untie = self._partition(index, luck), False
+        if untie:
+            # What else is set may tell twins apart, so the second start leaves them as they are.
+            same, free = twins(neutral.family), are_free(neutral.family, rules)
+            tied = (same.sum(axis=1) > 1) & (index != 1)
+            labels = jnp.where(
+                tied[labels], self._among(same[labels].T, tied[labels], luck), labels
+            )
         if excerpt.labels is not None:
             labels = jnp.where(excerpt.labels >= 0, excerpt.labels.astype(labels.dtype), labels)
         members = self._members(labels)
         shares = members.sum(axis=1)
         shares /= shares.sum()
-        floors = Rules(floor=under(model.family_field, self.floor))
+        floors = Rules(floor=rules.floor)
 
         def refit(_: int, family: Family) -> Family:
             return family.maximize_under(family.kernel(workload).gather(block, members), floors)
@@ -120,7 +131,16 @@ class Starts(NamedTuple):
                 value if p.padding is False else SIMPLEX.share_out(value, p.value, p.padding)
             )
         drawn = prefixed(model.family_field, values) | neutral.own_start(luck.own, shares, variety)
-        return neutral.with_values(drawn | _set_values(model))
+        given = _set_values(model)
+        if untie:
+            given |= prefixed(model.family_field, _untied(model.family, values, tied & free, rules))
+        return neutral.with_values(drawn | given)
+
+    def _among(self, allowed: Array, concerned: Array, luck: _Luck) -> Array:
+        """Share the `concerned` rows out by seeds among them, each to an `allowed` component."""
+        columns = self._columns()
+        seeds = seeds_from(luck.seeds, columns, jnp.where(concerned, self.excerpt.weight, 0))
+        return jnp.where(allowed, squared_distances(seeds, columns), jnp.inf).argmin(axis=0)
 
     def _members(self, labels: Array) -> Array:
         """`(K, N)`: each row's weight, under its label."""
@@ -128,7 +148,7 @@ class Starts(NamedTuple):
         return jnp.where(own, self.excerpt.weight, 0)
 
     def _partition(self, index: Array, luck: _Luck) -> Array:
-        kind, (_, weights, known, progress) = index % 3, self.excerpt
+        kind, (_, weights, known, progress, _) = index % 3, self.excerpt
         columns = self._columns() * jnp.where(kind == 1, 0.05 + luck.stretch, 1)
         # With one candidate for each centre, the seeding is no longer greedy.
         centers = seeds_from(jnp.where(kind == 2, luck.seeds[:, :1], luck.seeds), columns, weights)
@@ -144,6 +164,17 @@ class Starts(NamedTuple):
         rank = jnp.argsort(jnp.argsort(divide(matmul(members, progress), members.sum(axis=1))))
         by_time = jnp.where(kind == 0, rank[labels], (len(rank) * progress).astype(rank.dtype))
         return jnp.where((index < 2) | (index % 6 == 3), by_time.astype(labels.dtype), labels)
+
+
+def _untied(family: Family, drawn: dict[str, Array], tied: Array, rules: Rules) -> dict[str, Array]:
+    """What the family has set, with `drawn` values in `tied` components. Zeros stay zeros."""
+    values = {}
+    for path, (value, constraint, shared, _) in family.parameters().items():
+        if value is not None and not shared:
+            held = rules.mask(path, value) | (constraint.margin(value) == 0)
+            moved = constraint.from_root(constraint.root(drawn[path]), value, held)
+            values[path] = where_rows(tied, jnp.where(held, value, moved), value)
+    return values
 
 
 def _anchored(seeds: Array, known: Array, columns: Array) -> Array:

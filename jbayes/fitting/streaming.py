@@ -14,7 +14,7 @@ from jbayes.fitting.result import Fit, conclude
 from jbayes.models.base import Model
 from jbayes.numerics.progress import reporter
 
-_conclude = jax.jit(conclude)
+_conclude = jax.jit(conclude, static_argnames="labelled")
 
 
 def em_stream(
@@ -52,7 +52,9 @@ def em_stream(
     report(0, True)
     if run.best.log_likelihood == -jnp.inf:
         source.name_the_impossible(model)
-    return _conclude(run, model, options, jnp.asarray(source.totals, run.trace.dtype))
+    return _conclude(
+        run, model, options, jnp.asarray(source.totals, run.trace.dtype), source.labelled
+    )
 
 
 def _host_loop(goes_on: Callable, step: Callable, state: Any) -> Any:

@@ -1,7 +1,8 @@
 """Verbs for hidden Markov models."""
 
 from jbayes.hmm.live import Belief, filter_init, filter_step
-from jbayes.hmm.prediction import Forecast, forecast, residuals
+from jbayes.hmm.prediction import Forecast, forecast
+from jbayes.hmm.pseudo_residuals import randomized_residuals, residuals
 from jbayes.hmm.recursions import backward, filter, forward, sample_paths, viterbi
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "filter_step",
     "forecast",
     "forward",
+    "randomized_residuals",
     "residuals",
     "sample_paths",
     "viterbi",

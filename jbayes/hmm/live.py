@@ -7,12 +7,13 @@ from jax import Array
 
 from jbayes.chain.arithmetic import LOG
 from jbayes.data.dataset import Dataset
-from jbayes.data.tables import read
+from jbayes.data.reading import read
 from jbayes.models.markov import HMM
-from jbayes.numerics.arrays import take
+from jbayes.numerics.arrays import is_traced, take
 from jbayes.numerics.logspace import log
 from jbayes.numerics.struct import Struct
 from jbayes.numerics.verbs import verb
+from jbayes.tables.frames import as_record
 
 
 class Belief(Struct):
@@ -39,17 +40,21 @@ def filter_init(model: HMM) -> Belief:
 def filter_step(model: HMM, belief: Belief, row: Any) -> tuple[Belief, Array]:
     """Take in one row: the new belief, and log P(row | earlier rows).
 
-    `row` is a number, an array, a dict or a pandas row. One that is impossible scores -inf and
-    leaves a belief of NaN, so keep the old belief if you mean to skip it.
+    `row` is a number, a level or an array, or else has names: a dict, a pandas row or a named
+    tuple. One that is impossible scores -inf and leaves a belief of NaN, so keep the old belief if
+    you mean to skip it.
 
     >>> model = jb.HMM(jb.Bernoulli([0.9, 0.2]), initial=[0.5, 0.5], transition=np.eye(2))
     >>> belief, log_predictive = jb.hmm.filter_step(model, jb.hmm.filter_init(model), 1)
     >>> print(belief.probs.round(3), np.exp(log_predictive).round(3))
     [0.818 0.182] 0.55
     """
-    family, row = read(
-        model.family, row.to_dict() if hasattr(row, "to_dict") else row, "row", axis=0
-    )
+    family = model.family
+    if family.reads_names or not isinstance(row, tuple):
+        row = as_record(row)
+    family, row = read(family, row, "row", axis=0, fitting=False)
+    if family.knows_codes and not is_traced(row):
+        family.refuse_unseen(take(row, None), True, "row")
     return _step(model.with_family(family), belief, row)
 
 

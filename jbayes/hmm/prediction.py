@@ -1,4 +1,4 @@
-"""What comes next, and how well each row was foreseen."""
+"""What comes next."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,6 @@ from jbayes.families import Family, Product
 from jbayes.models.markov import HMM
 from jbayes.models.scoring import receive
 from jbayes.numerics.arrays import ArrayLike, einsum, matmul
-from jbayes.numerics.blocks import map_blocks, rows_first, rows_last
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities
 from jbayes.numerics.quantiles import first_crossing
@@ -23,13 +22,15 @@ from jbayes.numerics.struct import Struct
 from jbayes.numerics.verbs import require, shapes, verb
 
 
-def _by_part(function: Callable, family: Family, x: Any) -> Any:
-    if isinstance(family, Product):
-        return {name: _by_part(function, part, x[name]) for name, part in family.parts.items()}
-    return function(family, x)
+def by_part(function: Callable, family: Family, *trees: Any) -> Any:
+    """`function(part, its arrays...)` for each part of a product, or for the family itself."""
+    if not isinstance(family, Product):
+        return function(family, *trees)
+    parts = family.parts.items()
+    return {name: by_part(function, part, *(x[name] for x in trees)) for name, part in parts}
 
 
-def _mixed(probs: Array, tails: Array) -> Array:
+def mixed(probs: Array, tails: Array) -> Array:
     return einsum("nk,nk...->n...", probs, tails)
 
 
@@ -65,7 +66,7 @@ def _quantile(forecast: Forecast, q: Array) -> Any:
 
     def invert(family: Family, means: Array, q: Array) -> Array:
         def reached(value: Array) -> Array:
-            below, above = (_mixed(probs, tail(value)) for tail in (family.cdf, family.survival))
+            below, above = (mixed(probs, tail(value)) for tail in (family.cdf, family.survival))
             return jnp.where(q <= 0.5, below >= q, above <= 1 - q)
 
         top = jnp.full(
@@ -84,7 +85,7 @@ def _quantile(forecast: Forecast, q: Array) -> Any:
         values = jax.vmap(lambda q: invert(family, means, q))(q.ravel())
         return values.reshape(*q.shape, *values.shape[1:])
 
-    return _by_part(for_part, forecast.model.family, forecast.model.family.expectation())
+    return by_part(for_part, forecast.model.family, forecast.model.family.expectation())
 
 
 @verb("n", tuned=True)
@@ -129,44 +130,3 @@ def _forecast(model: HMM, data: Dataset, steps: int, many: bool) -> Forecast:
     following = jnp.where(lengths[:, None] > 0, step(last, None)[0], chain.initial)
     probs = lax.scan(step, following, length=steps)[1].swapaxes(0, 1)
     return Forecast(probs if many else probs[0], model)
-
-
-def residuals(model: HMM, x: Any) -> Any:
-    """Pseudo-residuals, shaped like `x`: the normal quantile of P(cell <= x | earlier rows).
-
-    They are standard normal if the model is true. Discrete data take the mid-point of the jump,
-    each column is taken by itself, and a missing cell gives NaN.
-
-    >>> model = jb.HMM(jb.Normal([1.0], [4.0]), initial=[1.0], transition=[[1.0]])
-    >>> print(jb.hmm.residuals(model, [3.0, -5.0]).round(3))
-    [ 1. -3.]
-    """
-    model, intake = receive(model, x, kind=HMM)
-    return intake.trim(_residuals(model, intake.data))
-
-
-@verb(tuned=True)
-def _residuals(model: HMM, data: Dataset) -> Any:
-    def for_block(block: Any) -> Any:
-        x, probs = rows_first(block)
-
-        def for_part(family: Family, x: Array) -> Array:
-            def tail(function: Callable) -> Array:
-                return _mixed(
-                    probs, (function(x) + function(x - 1)) / 2 if family.discrete else function(x)
-                )
-
-            below, above = tail(family.cdf), tail(family.survival)
-            size = jax.scipy.special.ndtri(
-                jnp.maximum(jnp.minimum(below, above), jnp.finfo(x.dtype).tiny)
-            )
-            return jnp.where(jnp.isnan(x), x, jnp.where(below < above, size, -size))
-
-        return rows_last(_by_part(for_part, model.family, x))
-
-    model, data = model.meet(data)
-    chain, stream = model.on(data, shapes())
-    before = jnp.roll(marginals.beliefs(chain, stream), 1, axis=0)
-    probs = jnp.where(stream.steps.first[:, None], chain.initial, matmul(before, chain.transition))
-    size = shapes().rows_per_block(32 * model.size * stream.width)
-    return data.unflat(map_blocks(for_block, (stream.steps.rows.x, probs), size))

@@ -42,7 +42,11 @@ def as_centers(centers: ArrayLike, x: Array) -> Array:
 
 def padded(x: Array, sample_weight: ArrayLike | None, k: int, others: Any) -> tuple[Any, Any]:
     """The rows and their weights. Padding has weight 0, or False if no weights were given."""
-    weights = None if sample_weight is None else as_data(sample_weight, "sample_weight")
+    weights = (
+        None
+        if sample_weight is None
+        else as_data(sample_weight, "sample_weight", check_spread=False)
+    )
     if weights is not None and weights.shape != x.shape[:1]:
         raise ValueError(f"sample_weight has shape {weights.shape}, but x has {len(x)} rows")
     if isinstance(x, jax.Array) or len(x) > _MOST_PADDED or is_traced((weights, others)):

@@ -9,13 +9,14 @@ from jax import Array
 from jbayes.data.dataset import Dataset
 from jbayes.data.intake import Intake
 from jbayes.data.packing import Sequences
-from jbayes.data.tables import as_columns, is_table
+from jbayes.data.writing import as_columns, shows_levels, with_levels
 from jbayes.families.protocol import Workload
 from jbayes.models.base import Model
-from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type
+from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, is_traced
 from jbayes.numerics.blocks import map_blocks, rows_first, rows_last
 from jbayes.numerics.host import check_count
 from jbayes.numerics.verbs import shapes, verb
+from jbayes.tables.frames import is_table
 
 
 def receive(
@@ -92,7 +93,8 @@ def _posterior(model: Model, data: Dataset) -> Array:
 
 def impute(model: Model, x: Any, *, labels: ArrayLike = None) -> Any:
     """`x` with each missing cell filled in, given all the others: by the mode of a code, or else
-    by the mean. A table comes back as a dict of the model's columns.
+    by the mean. A table comes back as a dict of the model's columns. Levels come back as levels,
+    except in `Sequences` and under a transformation, where they are codes.
 
     >>> model = jb.Mixture(jb.MultivariateNormal([[0, 0]], [[[1, 0.5], [0.5, 1]]]), weights=[1])
     >>> print(jb.impute(model, [[2, np.nan]]))
@@ -100,9 +102,12 @@ def impute(model: Model, x: Any, *, labels: ArrayLike = None) -> Any:
     """
     model, intake = receive(model, x, labels=labels)
     filled = intake.trim(_impute(model, intake.data))
-    if is_table(x.x if isinstance(x, Sequences) else x):
-        filled = as_columns(model.family, filled, axis=len(intake.data.shape))
-    return x.replace(x=filled, names=(), unreadable=()) if isinstance(x, Sequences) else filled
+    rows, axis = x.x if isinstance(x, Sequences) else x, len(intake.data.shape)
+    if not is_traced(filled) and shows_levels(rows):
+        filled = with_levels(model.family, filled, axis)
+    if is_table(rows):
+        filled = as_columns(model.family, filled, axis)
+    return x.with_rows(filled) if isinstance(x, Sequences) else filled
 
 
 @verb(tuned=True)

@@ -61,7 +61,7 @@ def is_definite(matrices: Array) -> Array:
     return cholesky(matrices)[..., -1, -1] > 0
 
 
-def _jitter(matrices: Array) -> Array:
+def jitter(matrices: Array) -> Array:
     """The least share of its own diagonal that rounding cannot take from a matrix."""
     share = 16 * jnp.finfo(matrices.dtype).eps * matrices.shape[-1] ** 0.5
     return from_diagonal(share * diagonal(matrices))
@@ -73,14 +73,14 @@ def make_definite(matrices: Array, floor: Array) -> Array:
         jnp.eye(matrices.shape[-1], dtype=bool), jnp.asarray(floor)[..., None], -jnp.inf
     )
     matrices = jnp.maximum(symmetric(matrices), raised)
-    jitter = _jitter(matrices)
-    sound, mendable = is_definite(jnp.stack([matrices - jitter, matrices + jitter]))
+    extra = jitter(matrices)
+    sound, mendable = is_definite(jnp.stack([matrices - extra, matrices + extra]))
     mended = jnp.where(
-        mendable[..., None, None], matrices + jitter, from_diagonal(diagonal(matrices))
+        mendable[..., None, None], matrices + extra, from_diagonal(diagonal(matrices))
     )
     return jnp.where(sound[..., None, None], matrices, mended)
 
 
 def is_singular(matrices: Array) -> Array:
     """Whether a matrix is positive definite only by the grace of its jitter."""
-    return ~is_definite(matrices - 3 * _jitter(matrices))
+    return ~is_definite(matrices - 3 * jitter(matrices))

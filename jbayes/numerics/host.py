@@ -1,20 +1,26 @@
 """Data on the host, before anything is compiled."""
 
-from collections.abc import Mapping
+import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
 
 from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
+from jbayes.numerics.rounding import refuse_lost_spread
+from jbayes.tables.cells import as_number, is_missing
+from jbayes.tables.columns import Column, as_column
+from jbayes.tables.frames import columns_of, is_table
 
-_INSPECTED_ROWS = 256
 #: A call is mostly overhead up to this many rows, and this many rows times their cost.
 FEW_ROWS, _CHEAP = 5120, 1 << 17
 
 
-class Unreadable(str):
+@dataclasses.dataclass
+class Unreadable:
     """The error of a column without numbers. It is raised only if a model asks for the column."""
+
+    message: str
 
 
 def check_count(value: Any, name: str, least: int = 1) -> None:
@@ -56,35 +62,65 @@ def first_rows(array: Any, size: int) -> Any:
     return jax.device_put(np.asarray(array)[:size], array.sharding if array.committed else None)
 
 
-def as_data(x: ArrayLike, name: str = "x") -> Any:
+def as_data(x: ArrayLike, name: str = "x", *, check_spread: bool = True) -> Any:
     """Observations as an array. Host data become NumPy floats, if the float type can hold them."""
+    if isinstance(x, Column):
+        x = _without_levels(x, name)
     if isinstance(x, jax.Array):
         return x
-    if isinstance(x, Mapping) or len(getattr(x, "columns", ())) > 1:
-        raise ValueError(
-            f"{name} has named columns, but here they go by position: fix their order by passing "
-            f"an array, such as np.column_stack([{name}[column] for column in columns])"
-        )
+    if is_table(x):
+        return _only_column(x, name)
     if isinstance(x, list | tuple) and x and is_traced(x[0]):
         return jax.numpy.asarray(x)
     values = _numbers(x, name)
     dtype = float_type(values)
     with np.errstate(over="ignore", invalid="ignore"):
-        narrow = values.astype(dtype, copy=False)
-        if values.ndim and values.size and not np.can_cast(values.dtype, dtype):
-            stride = -(-len(values) // _INSPECTED_ROWS)
-            _refuse_lost_spread(values[::stride], narrow[::stride], name)
-    return narrow
+        rounds = dtype == np.float32 and not np.can_cast(values.dtype, dtype)
+        if check_spread and rounds and values.ndim and values.size:
+            refuse_lost_spread(values, name)
+        return values.astype(dtype, copy=False)
+
+
+def _only_column(table: Any, name: str) -> Any:
+    """A frame of one column, `(N, 1)`. With more, their order would decide the answer."""
+    places = {f"{name}[{key!r}]": column for key, column in columns_of(table).items()}
+    numbers = [as_data(column, place) for place, column in places.items()]
+    if len(numbers) > 1 or isinstance(table, dict):
+        raise ValueError(
+            f"{name} has named columns, but here they go by position: fix their order by passing "
+            f"an array, such as np.column_stack([{name}[column] for column in columns])"
+        )
+    return numbers[0][:, None]
+
+
+def _without_levels(x: Any, name: str) -> Any:
+    column = as_column(x, name)
+    if column.origin in ("text", "categorical"):
+        raise not_a_number(column, name, "convert it to numbers")
+    return column.values
+
+
+def not_a_number(column: Column, name: str, remedy: str) -> ValueError:
+    """The error for levels in the wrong place. It shows a cell that is no number, if one is."""
+    if column.origin == "categorical" or is_traced(column.values):
+        return ValueError(f"{name} holds levels, not numbers: {remedy}")
+    levels, codes = column.levels or (), np.asarray(column.values)
+    text = [code for code, level in enumerate(levels) if isinstance(level, str)]
+    wrong = np.isin(codes, [code for code in text if as_number(levels[code]) is None] or text)
+    position = [int(i) for i in np.unravel_index(wrong.argmax(), wrong.shape)]
+    cell = column.cells()[tuple(position)]
+    return ValueError(f"{name}{position or ''} is {cell!r}, not a number: {remedy}")
 
 
 def _numbers(x: Any, name: str) -> np.ndarray:
     """Real numbers, with NaN for masked cells, None and the missing values of data frames."""
+    if isinstance(x, Unreadable):
+        raise ValueError(x.message)
+    if hasattr(type(x), "toarray"):
+        raise ValueError(f"{name} is a sparse matrix: pass {name}.toarray(), whose zeros are data")
+    x = _without_levels(x, name)
     if isinstance(x, np.ma.MaskedArray):
         return np.ma.filled(x.astype(float), np.nan)
-    if isinstance(x, Unreadable):
-        raise ValueError(x)
-    if is_categorical(x):
-        raise ValueError(f"{name} is categorical: turn it into codes with jb.encode")
     try:
         values = np.asarray(x)
     except ValueError as error:
@@ -93,46 +129,15 @@ def _numbers(x: Any, name: str) -> np.ndarray:
         ) from error
     if values.dtype.kind in "biuf":
         return values
-    if values.dtype.kind not in "OUST":
+    if values.dtype != object:
         raise ValueError(f"{name} holds {values.dtype}: convert it to real numbers")
-    cells = np.asarray(x, dtype=object)
-    numbers = np.full(cells.shape, np.nan)
-    for position, cell in np.ndenumerate(cells):
-        if is_missing(cell):
-            continue
-        if isinstance(cell, str | bytes) or not hasattr(cell, "__float__"):
+    numbers = np.full(values.shape, np.nan)
+    for position, cell in np.ndenumerate(values):
+        if hasattr(cell, "__float__") and getattr(cell, "ndim", 0) == 0:
+            numbers[position] = cell
+        elif not is_missing(cell):
+            found = "holds several values" if hasattr(cell, "__len__") else f"is {cell!r}"
             raise ValueError(
-                f"{name}{list(position)} is {cell!r}, not a number: "
-                "convert the column, or turn text into codes with jb.encode"
+                f"{name}{list(position) or ''} {found}, not a number: each cell must hold one"
             )
-        numbers[position] = cell
     return numbers
-
-
-def is_categorical(column: Any) -> bool:
-    """Whether a pandas or polars column declares its cells to be levels."""
-    return type(getattr(column, "dtype", None)).__name__.startswith(("Categorical", "Enum"))
-
-
-def is_missing(cell: Any) -> bool:
-    """Whether one cell of a table is None, NaN or pandas' NA, which does not equal itself."""
-    same = cell == cell
-    return cell is None or not (isinstance(same, bool | np.bool_) and same)
-
-
-def _refuse_lost_spread(wide: np.ndarray, narrow: np.ndarray, name: str) -> None:
-    """Refuse a column in which rounding merges much of what the values tell apart."""
-    wide = np.sort(wide.reshape(len(wide), -1).astype(float), axis=0)
-    narrow = np.sort(narrow.reshape(len(narrow), -1), axis=0)
-    # Differences at float64's own rounding level are noise, not spread.
-    differ = np.diff(wide, axis=0) > 1e-13 * np.abs(wide[1:])
-    merged = differ & (narrow[1:] == narrow[:-1]) & (narrow[1:] != 0) & np.isfinite(narrow[1:])
-    for column in np.flatnonzero(merged.any(axis=0)):
-        _, absorbed = np.unique(narrow[1:, column][merged[:, column]], return_counts=True)
-        distinct = differ[:, column].sum()
-        if absorbed.max() > min(distinct / 2, max(distinct / 5, 10)):
-            place = f"column {column} of {name}" if wide.shape[1] > 1 else name
-            raise ValueError(
-                f"{place} varies too little around {np.nanmedian(wide[:, column]):.6g} for "
-                "float32: centre it, or enable x64 with jax.config.update('jax_enable_x64', True)"
-            )

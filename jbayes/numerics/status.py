@@ -17,7 +17,7 @@ class Status(enum.IntEnum):
     CONVERGED = 0
     #: The iteration cap came first.
     MAX_ITER = 1
-    #: A component is empty, sits on the variance floor or has a singular covariance.
+    #: A component is empty, is the twin of another, sits on the floor or has a singular covariance.
     DEGENERATE = 2
     #: The input was bad or the objective is not finite. Poisoned integers are -1, so they say this.
     FAILED = -1

@@ -15,12 +15,34 @@ _NORMALS = {
     "diag": jb.Normal,
     "spherical": jb.SphericalNormal,
 }
+#: The most that rounding may change a component, in units of its narrowest spread.
+_BLUR = 4e-3
 
 
 def normal_family(covariance_type: str) -> Any:
     if covariance_type not in _NORMALS:
         raise ValueError(f"covariance_type is {covariance_type!r}, not one of {list(_NORMALS)}")
     return _NORMALS[covariance_type]
+
+
+def _normal(covariance_type: str, mean: Any, spread: Any, columns: Any = None) -> jb.Family:
+    """A normal family, unless JAX's float type would change its scores."""
+    family = normal_family(covariance_type)(mean, spread, columns=columns)
+    if family.mean.dtype == np.asarray(mean).dtype == np.float32:
+        return family
+    eps, spread = np.finfo(family.mean.dtype).eps, np.asarray(spread, float)
+    full = covariance_type in ("full", "tied")
+    sd = np.sqrt(np.diagonal(spread, 0, -2, -1) if full else spread.reshape(len(spread), -1))
+    if full and (np.linalg.eigvalsh(spread / sd[..., None] / sd[..., None, :]) < eps / _BLUR).any():
+        cause = "a covariance is so nearly singular"
+    elif (np.abs(np.asarray(family.mean, float) - mean) > _BLUR * sd).any():
+        cause = "a mean is so large beside its spread"
+    else:
+        return family
+    raise ValueError(
+        f"{cause} that {family.mean.dtype} would change the scores: fit again on centred columns "
+        "that are not collinear, or enable x64 with jax.config.update('jax_enable_x64', True)"
+    )
 
 
 def from_sklearn(estimator: Any) -> jb.Mixture:
@@ -37,17 +59,17 @@ def from_sklearn(estimator: Any) -> jb.Mixture:
     names = getattr(estimator, "feature_names_in_", None)
     columns = None if names is None else tuple(map(str, names))
     if isinstance(estimator, GaussianNB):
-        family = jb.Normal(estimator.theta_, estimator.var_, columns=columns)
+        family = _normal("diag", estimator.theta_, estimator.var_, columns)
         return jb.Mixture(family, weights=estimator.class_prior_)
-    kind = normal_family(estimator.covariance_type)
-    family = kind(estimator.means_, estimator.covariances_, columns=columns)
+    family = _normal(estimator.covariance_type, estimator.means_, estimator.covariances_, columns)
     return jb.Mixture(family, weights=estimator.weights_)
 
 
 def from_hmmlearn(model: Any) -> jb.HMM:
     """A `GaussianHMM`, `CategoricalHMM`, `MultinomialHMM` or `PoissonHMM` as a `jb.HMM`.
 
-    It takes hmmlearn's data, `(N, D)`, with `jb.sequences(X, lengths)` for many sequences.
+    It takes hmmlearn's data, `(N, D)`, with `jb.sequences(X, lengths)` for many sequences. A
+    multinomial whose rows differ in their totals scores alike, but needs `trials` to draw rows.
 
     >>> from hmmlearn.hmm import PoissonHMM
     >>> x = jb.datasets.earthquakes()[:, None]
@@ -60,16 +82,20 @@ def from_hmmlearn(model: Any) -> jb.HMM:
     check_is_fitted(model, "transmat_")
     if "GaussianHMM" in kinds:
         # The public covars_ is always written out as full matrices.
-        spread = np.asarray(model._covars_)
-        if model.covariance_type == "spherical":
-            spread = spread.reshape(len(spread), -1)[:, 0]
-        family = normal_family(model.covariance_type)(model.means_, spread)
+        kind, spread = model.covariance_type, np.asarray(model._covars_)
+        if kind == "spherical":  # hmmlearn keeps a variance for each column, and they may differ.
+            spread = spread.reshape(len(spread), -1)
+            kind, spread = (
+                ("diag", spread) if np.ptp(spread, axis=1).any() else (kind, spread[:, 0])
+            )
+        family = _normal(kind, model.means_, spread)
     elif "PoissonHMM" in kinds:
         family = jb.Poisson(model.lambdas_)
     elif "CategoricalHMM" in kinds:
         family = jb.Categorical(np.asarray(model.emissionprob_)[:, None])
     elif "MultinomialHMM" in kinds:
-        trials = 1 if model.n_trials is None else np.max(model.n_trials)
+        totals = np.unique(1 if model.n_trials is None else model.n_trials)
+        trials = totals[0] if len(totals) == 1 else None
         family = jb.Multinomial(model.emissionprob_, trials=trials)
     else:
         raise TypeError(f"jbayes has no family for the emissions of a {type(model).__name__}")

@@ -51,9 +51,12 @@ class GaussianMixture(DensityMixin, Estimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    @property
+    def _has_matrices(self) -> bool:
+        return self.covariance_type in ("full", "tied")
+
     def _inverse(self, spread: Any) -> np.ndarray:
-        matrices = self.covariance_type in ("full", "tied")
-        return np.linalg.inv(spread) if matrices else 1 / np.asarray(spread)
+        return np.linalg.inv(spread) if self._has_matrices else 1 / np.asarray(spread)
 
     def _fit(self, X: np.ndarray, weights: np.ndarray | None) -> jb.Fit:
         spread = None if self.precisions_init is None else self._inverse(self.precisions_init)
@@ -82,9 +85,30 @@ class GaussianMixture(DensityMixin, Estimator):
     def precisions_(self) -> np.ndarray:
         return self._inverse(self.covariances_)
 
+    @precisions_.setter
+    def precisions_(self, precisions: Any) -> None:
+        self.covariances_ = self._inverse(precisions)
+
+    @property
+    def precisions_cholesky_(self) -> np.ndarray:
+        """Upper factors U of the precisions U U', or their square roots if they are numbers."""
+        if not self._has_matrices:
+            return np.sqrt(self.precisions_)
+        return np.triu(np.linalg.inv(np.linalg.cholesky(self.covariances_)).mT)
+
+    @precisions_cholesky_.setter
+    def precisions_cholesky_(self, factors: Any) -> None:
+        factors = np.asarray(factors)
+        self.precisions_ = factors @ factors.mT if self._has_matrices else factors**2
+
+    def _model(self) -> jb.Mixture:
+        """The mixture that the attributes describe now, for they may have been assigned."""
+        mean, spread, weights = map(np.asarray, (self.means_, self.covariances_, self.weights_))
+        return jb.Mixture(normal_family(self.covariance_type)(mean, spread), weights=weights)
+
     def _ask(self, verb: Any, X: Any) -> np.ndarray:
         X = self._rows(X)
-        return call(verb, np.result_type(X, self.means_), self.fit_.model, X)
+        return call(lambda: verb(self._model(), X), np.result_type(X, np.asarray(self.means_)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._ask(jb.posterior, X)
@@ -109,5 +133,5 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
         check_is_fitted(self)
-        key = as_key(self.random_state)
-        return call(jb.sample, self.means_.dtype, key, self.fit_.model, n_samples)[::-1]
+        key, dtype = as_key(self.random_state), np.asarray(self.means_).dtype
+        return call(lambda: jb.sample(key, self._model(), n_samples), dtype)[::-1]

@@ -41,7 +41,7 @@ def test_from_one_cluster_it_finds_twenty_in_sorted_rows_far_from_the_origin():
     assert np.mean(posterior.labels == truth) > 0.999
     sizes = np.bincount(posterior.labels[0, -1], minlength=32)
     np.testing.assert_array_equal(posterior.clusters.sizes[0, -1], sizes)
-    np.testing.assert_allclose(posterior.model.prior.mean, x.mean(axis=0), rtol=1e-5)
+    assert (abs(posterior.model.prior.mean - x.mean(axis=0)) < 5 * x.std(axis=0) / 2048**0.5).all()
 
 
 @pytest.mark.slow
@@ -76,7 +76,8 @@ def test_under_a_transformation_each_posterior_has_its_own_status():
 @pytest.mark.slow
 def test_the_default_prior_follows_the_units_and_is_shown():
     posterior = jb.dp.sample_posterior(KEY, jb.DPMixture(), 1e6 + 1e4 * np.array(X))
-    np.testing.assert_allclose(posterior.model.prior.scale, 1e8 * np.var(X) / 16, rtol=1e-5)
+    within = np.exp(np.log(np.var(np.reshape(X, (2, 4)), axis=1, ddof=1)).mean())
+    np.testing.assert_allclose(posterior.model.prior.scale, 5e8 * within, rtol=1e-3)
     np.testing.assert_array_equal(jb.dp.summary_partition(posterior), [0] * 4 + [1] * 4)
     assert "prior: NormalInverseGamma(mean=999875" in str(posterior)
 

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import optax
 import pytest
 
 import jbayes as jb
@@ -58,3 +59,17 @@ def test_a_bad_member_of_a_batch_does_not_hold_up_the_optimizer():
     fits = jax.jit(jax.vmap(lambda x: jb.optimize(start, x)))(np.stack([counts, -1.0 * counts]))
     assert list(fits.status) == [jb.Status.CONVERGED, jb.Status.FAILED]
     np.testing.assert_allclose(fits.log_likelihood[0], -360.369, atol=1e-3)
+
+
+def test_an_optimiser_that_overshoots_returns_its_best_point():
+    start, counts = mixture(jb.Poisson([10, 30])), jb.datasets.earthquakes()
+    wild = optax.sgd(lambda step: jax.numpy.where(step < 4, 0.02, 3.0))
+    fit = jb.optimize(start, counts, optimizer=wild, max_iter=5)
+    assert fit.status == jb.Status.MAX_ITER and fit.trace[5] == fit.trace[4] > fit.trace[0] + 1
+    close([fit.log_likelihood, oracles.log_likelihood(fit.model, counts)], fit.trace[4])
+
+
+@pytest.mark.parametrize("optimizer", [optax.adam, "adam", optax.lookahead(optax.sgd(0.1), 5, 0.5)])
+def test_an_optimiser_that_cannot_serve_is_named(optimizer):
+    with pytest.raises(ValueError, match="optimizer cannot serve"):
+        jb.optimize(mixture(jb.Poisson([10, 30])), [1, 2], optimizer=optimizer)

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 import jbayes as jb
 from tests.examples import KEY, QUAKES, TEXTBOOK, H, noise
@@ -250,3 +251,35 @@ def test_one_tight_column_among_many_keeps_its_variance(family):
         np.testing.assert_allclose(found.variance[:, 0], expected, rtol=1e-5)
     else:
         np.testing.assert_allclose(found.covariance[0, 0], np.mean(expected), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("level", "least"), [(0, 1 / 12), (1013.3, 1 / 12), (1e-9, 1e-18 / 12)])
+def test_a_constant_column_has_the_variance_of_its_resolution(level, least):
+    x = np.column_stack([noise(100) * min(level or 1, 1), np.full(100, level)])
+    start = jb.Mixture(jb.Normal(x[:1], [[1, 1]]), weights=[1])
+    fit = jb.em(start, x)
+    close(fit.model.family.variance[0], [x[:, 0].var(), least], atol=0)
+    assert fit.status == jb.Status.DEGENERATE
+    coarse = jb.em(start, np.column_stack([50 * (np.arange(100) % 3), x[:, 1]]))
+    close(coarse.model.family.variance[0, 1], 2500 / 12)
+
+
+@pytest.mark.slow
+def test_a_column_that_is_constant_only_in_a_sample_keeps_its_variance():
+    x, start = np.zeros(200_000), jb.Mixture(jb.Normal([0], [1]), weights=[1])
+    x[[11, 70_001, 150_003]] = 1e-3, 2e-3, -1.5e-3
+    for fit in (jb.em(start, x), jb.em_stream(start, np.split(x, 4))):
+        assert fit.model.family.variance[0] < 1e-8
+
+
+@pytest.mark.slow
+def test_blank_pixels_do_not_decide_which_digit_it_is():
+    digits = load_digits()
+    images, digit = digits.images.astype(np.float32), digits.target
+    tested = jb.Sequences.from_padded(images[1::2])
+    scores = []
+    for d in range(10):
+        learned = jb.Sequences.from_padded(images[::2][digit[::2] == d][:80])
+        model = jb.fit(KEY, jb.HMM(jb.Normal(), 5), learned, restarts=3).model
+        scores.append(jb.log_prob(model, tested))
+    assert np.mean(np.argmax(scores, axis=0) == digit[1::2]) > 0.6

@@ -4,7 +4,7 @@ import pytest
 
 import jbayes as jb
 from tests.examples import KEY, QUAKES, hmm, mixture, noise
-from tests.oracles import close
+from tests.oracles import close, same
 
 COUNTS = jb.datasets.earthquakes()
 
@@ -83,3 +83,54 @@ def test_a_replicate_that_draws_no_row_from_a_component_says_so():
     fit = jb.em(model, x, fixed={"weights": True, "components": True})
     lost = np.mean(jb.bootstrap(KEY, fit, x, 1000).status == jb.Status.DEGENERATE)
     close(lost, 0.9**10, atol=2.5 / 1000**0.5)
+
+
+@pytest.mark.parametrize("apart", [1e-2, 3e-3])
+def test_the_means_of_nearly_collinear_columns_have_errors(apart):
+    a, b = noise((2, 5000))
+    x = np.column_stack([a, a + apart * b])
+    fit = jb.em(jb.Mixture(jb.MultivariateNormal([[0, 0]], [np.eye(2)]), weights=[1]), x)
+    close(jb.standard_errors(fit, x).components.mean[0], x.std(axis=0) / 5000**0.5, rtol=0.01)
+
+
+def test_shares_are_refused_wherever_the_number_of_rows_matters():
+    heights, edges = np.histogram(COUNTS, np.arange(43) - 0.5)
+    x, shares = edges[:-1] + 0.5, heights / heights.sum()
+    fit = jb.em(mixture(jb.Poisson([10, 30])), x, sample_weight=shares)
+    assert np.isnan(fit.bic)
+    close(107 * fit.log_likelihood, -360.369)
+    for verb in (
+        lambda **given: jb.select(KEY, jb.Mixture(jb.Poisson()), x, [1, 2], **given),
+        lambda **given: jb.standard_errors(fit, x, **given),
+        lambda **given: jb.bootstrap(KEY, fit, x, 10, **given),
+    ):
+        for weights in (shares, 5 * shares):
+            with pytest.raises(ValueError, match="weights count rows"):
+                verb(sample_weight=weights)
+
+
+@pytest.mark.slow
+def test_a_batch_of_selections():
+    sets = np.stack([noise(100), noise(100) + 9 * (np.arange(100) % 2)])
+    batch = jax.vmap(lambda x: jb.select(KEY, jb.Mixture(jb.Normal()), x, [1, 2]))(sets)
+    assert batch.best_size.tolist() == [1, 2] and "best_size=[1 2]" in repr(batch)
+    assert batch.table["parameters"] == [[2, 2], [5, 5]]
+    with pytest.raises(ValueError, match=r"read \.best_size"):
+        _ = batch.best
+
+
+@pytest.mark.slow
+def test_a_relabelled_fit_keeps_its_options_with_their_components():
+    options = {
+        "fixed": {"emissions.rate": np.array([True, False, False])},
+        "prior": {
+            "transition": jb.priors.Dirichlet(1 + np.arange(9).reshape(3, 3)),
+            "emissions": jb.priors.Gamma([2, 3, 4], 0.1),
+        },
+    }
+    fit, rank = jb.em(QUAKES, COUNTS, **options), np.array([2, 0, 1])
+    moved = jb.sort(fit, rank)
+    assert moved.fixed["emissions.rate"].tolist() == [False, False, True]
+    again = jb.em(moved.model, COUNTS, fixed=moved.fixed, prior=moved.prior)
+    close(again.objective, fit.objective)
+    same(jb.align(moved, fit), fit)

@@ -68,3 +68,12 @@ def test_residuals_of_counts_take_the_mid_point():
     law = stats.poisson(np.asarray(QUAKES.emissions.rate))
     middle = (probs * (law.cdf(COUNTS[:, None]) + law.cdf(COUNTS[:, None] - 1))).sum(axis=1) / 2
     close(jb.hmm.residuals(QUAKES, COUNTS), stats.norm.ppf(middle), atol=1e-4)
+
+
+def test_randomized_residuals_of_a_true_model_are_standard_normal():
+    family = jb.Product(hit=jb.Bernoulli([0.1, 0.8]), count=jb.Poisson([0.3, 2.0]))
+    model = jb.HMM(family, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]])
+    x = jb.sample(jax.random.key(0), model, 5000)[1]
+    for column in jb.hmm.randomized_residuals(jax.random.key(1), model, x).values():
+        assert stats.kstest(column, "norm").pvalue > 1e-4
+    assert jb.hmm.residuals(model, x)["hit"].std() < 0.8

@@ -1,0 +1,54 @@
+"""From a family's numbers back to the kind of table that they were read from."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jbayes.families import Family, Product
+from jbayes.tables.columns import Column, as_column
+from jbayes.tables.encoded import EncodedTable
+from jbayes.tables.frames import columns_of, is_table
+
+
+def shows_levels(x: Any) -> bool:
+    """Whether `x` holds levels as themselves, not as codes."""
+    if is_table(x):
+        return any(map(shows_levels, columns_of(x).values()))
+    return as_column(x, "x").origin in ("text", "categorical")
+
+
+def with_levels(family: Family, numbers: Any, axis: int = 1) -> Any:
+    """Concrete numbers, with levels in place of their codes."""
+    if isinstance(family, Product):
+        return {key: with_levels(part, numbers[key], axis) for key, part in family.parts.items()}
+    if family.levels is None:
+        return numbers
+    if not family.has_levels_by_column:
+        return Column(numbers, family.levels, "text").cells()
+    columns = zip(np.moveaxis(np.asarray(numbers), axis, 0), family.levels, strict=True)
+    return np.stack([Column(codes, own, "text").cells() for codes, own in columns], axis)
+
+
+def as_columns(family: Family, rows: Any, axis: int = 1) -> Any:
+    """A dict of columns wherever the family knows their names. Codes keep their levels."""
+    if isinstance(family, Product):
+        columns = {key: as_columns(part, rows[key], axis) for key, part in family.parts.items()}
+        levels = [None if part.columns else part.levels for part in family.parts.values()]
+    elif family.columns is None:
+        return rows
+    else:
+        arrays = _unstacked(rows, axis)
+        columns = dict(zip(family.columns, arrays, strict=True))
+        levels = list(family.levels_by_column(len(columns)))
+    named = zip(columns, levels, strict=True)
+    coded = {name: own for name, own in named if own and columns[name].dtype != object}
+    return EncodedTable(columns, coded) if coded else columns
+
+
+def _unstacked(rows: Any, axis: int) -> Any:
+    """The columns. Those of numbers are floats again, if levels beside them made them objects."""
+    if rows.dtype != object:
+        return jnp.unstack(rows, axis=axis)
+    columns = np.moveaxis(rows, axis, 0)
+    return [c.astype(float) if set(map(type, c.flat)) == {float} else c for c in columns]

@@ -1,0 +1,1 @@
+"""Tables, columns and cells as users keep them. Nothing here imports pandas, polars or Arrow."""
