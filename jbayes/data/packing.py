@@ -70,7 +70,7 @@ class Sequences(Struct):
     def rows(self) -> Any:
         """`x` as it was given: a table's columns in their order, and codes with their levels."""
         columns: dict = dict(self.x) if self.names else {None: self.x}
-        columns |= {name: Column(columns[name], *rest) for name, *rest in self.origins}
+        columns |= {k: Column(columns[k], levels, origin) for k, levels, origin in self.origins}
         columns |= {name: Unreadable(message) for name, message in self.unreadable}
         return {name: columns[name] for name in self.names} if self.names else columns[None]
 

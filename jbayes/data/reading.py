@@ -126,16 +126,16 @@ def _read_column(
 
 def _are_codes(column: Column, numbers: Any, levels: tuple, place: str) -> bool:
     """Whether plain numbers are codes. Where the levels are numbers too, they may be those."""
-    named = [as_number(level) for level in levels]
-    if all(number is None for number in named):
+    named = np.array([as_number(level) for level in levels], float)
+    if np.isnan(named).all():
         return True
     if column.origin == "cells":
         return False
     # Codes from jb.sample and jb.encode have 32 bits. Wider ones may have come from a table.
     if isinstance(numbers, np.ndarray) and np.asarray(column.values).dtype.itemsize > 4:
         cells = numbers[~np.isnan(numbers)]
-        moved = [number for code, number in enumerate(named) if number != code]
-        if np.isin(cells, np.array(named, float)).all() and np.isin(cells, moved).any():
+        moved = named[named != np.arange(len(named))]
+        if np.isin(cells, named).all() and np.isin(cells, moved).any():
             raise ValueError(
                 f"{place} is an array of numbers that could be its levels {levels} or their codes: "
                 "pass levels in a data frame or as text, and codes as a JAX array"

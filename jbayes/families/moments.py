@@ -9,6 +9,8 @@ from jbayes.numerics.logspace import divide, weighted
 
 #: The floor is this share of the square of a column's typical gap between distinct values.
 _FLOOR_SHARE = 1e-3
+#: A column with up to this many values, which repeat, lies on a grid.
+_MOST_ON_GRID = 256
 
 
 class Moments(NamedTuple):
@@ -51,31 +53,29 @@ def has_moved_far(mean: Array, variance: Array, new_mean: Array, new_variance: A
 def variance_floor(x: Array, present: Array, rough: bool, share: float = _FLOOR_SHARE) -> Array:
     """For each column of `x`, a share of the squared median gap between its distinct values.
 
-    A constant column has no gaps, so it gets the variance of rounding to the data's resolution.
-    If `rough`, this is an upper bound which needs no sorting.
+    If `rough`, an upper bound on that which needs no sorting.
     """
     columns = jnp.where(present & ~jnp.isnan(x.T), x.T, jnp.inf)
     if rough:
         floor = share * _gap_bound(columns) ** 2
     else:
-        gap = _median_gap(columns)
-        step = _resolution(columns.min(axis=1), gap)
-        floor = jnp.where(gap < jnp.inf, share * gap**2, step**2 / 12)
+        gap, gaps = _median_gap(columns)
+        few = (gaps < _MOST_ON_GRID) & (2 * gaps < (columns < jnp.inf).sum(axis=1))
+        constant = _constant_floor(columns.min(axis=1), gap.min(), (few | (gaps == 0)).all(), share)
+        floor = jnp.where(gaps > 0, share * gap**2, constant)
     return jnp.maximum(floor, 1e3 * jnp.finfo(x.dtype).tiny)
 
 
-def _resolution(level: Array, gaps: Array) -> Array:
-    """The least change from a constant `level` that is to be expected, beside columns with `gaps`.
+def _constant_floor(level: Array, finest: Array, on_grid: Array, share: float) -> Array:
+    """The floor of a column that is always at `level`, given the `finest` gap of the others.
 
-    It is a whole unit, or the level itself if that is less, or the other columns' typical gap if
-    that is more.
+    If they lie on a grid, as pixels and ratings do, it is one of them. Otherwise it may as well
+    have been rounded to whole units, or to its own size if that is less.
     """
     size = jnp.where((level == 0) | (level == jnp.inf), 1, jnp.abs(level))
-    varies = gaps < jnp.inf
-    typical = jnp.exp(
-        divide(jnp.where(varies, jnp.log(gaps), 0).sum(), varies.sum(dtype=gaps.dtype), -jnp.inf)
-    )
-    return jnp.maximum(jnp.clip(1, 1e-4 * size, size), typical)
+    gap = jnp.where(finest < jnp.inf, finest, 0)
+    step = jnp.maximum(jnp.clip(1, 1e-4 * size, size), gap)
+    return jnp.where(on_grid & (gap > 0), share * gap**2, step**2 / 12)
 
 
 def _gap_bound(columns: Array) -> Array:
@@ -87,13 +87,14 @@ def _gap_bound(columns: Array) -> Array:
     return divide(2 * span, gaps, jnp.inf)
 
 
-def _median_gap(columns: Array) -> Array:
+def _median_gap(columns: Array) -> tuple[Array, Array]:
+    """It is infinite for a constant column. Also gives the number of gaps."""
     ordered = _sort(columns)
     gaps = ordered[:, 1:] - ordered[:, :-1]
     real = (gaps > 0) & (gaps < jnp.inf)
     gaps = _sort(jnp.pad(jnp.where(real, gaps, jnp.inf), ((0, 0), (0, 1)), constant_values=jnp.inf))
     middle = jnp.maximum(real.sum(axis=1, keepdims=True) - 1, 0) // 2
-    return jnp.take_along_axis(gaps, middle, axis=1)[:, 0]
+    return jnp.take_along_axis(gaps, middle, axis=1)[:, 0], real.sum(axis=1)
 
 
 def _sort(values: Array) -> Array:

@@ -153,7 +153,7 @@ def receive_fit(fit: Any, x: Any, **options: Any) -> tuple[Fit, Intake]:
 
 def _level_lines(family: Family, name: str | None = None) -> dict[str, str]:
     """What the codes of each column stand for."""
-    lines = {}
+    lines: dict[str, str] = {}
     for key, part in family.children().items():
         lines |= _level_lines(part, key)
     each = family.levels if family.has_levels_by_column else (family.levels,)

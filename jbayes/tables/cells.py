@@ -25,7 +25,7 @@ def is_missing(cell: Any) -> bool:
     """Whether a cell is None, blank text, or NaN or pandas' NA, which do not equal themselves."""
     if isinstance(cell, str | bytes):
         return not cell.strip()
-    if cell is None or getattr(cell, "ndim", 0):
+    if cell is None or getattr(cell, "ndim", 0) > 0:
         return cell is None
     same = cell == cell
     return not (isinstance(same, bool | np.bool_) and same)

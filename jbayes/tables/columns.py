@@ -75,7 +75,7 @@ def _cells(x: Any) -> np.ndarray:
 
 def _declared(x: Any) -> Column | None:
     """A column whose type lists its levels: a categorical, an enum or an Arrow dictionary."""
-    categories = getattr(getattr(x, "dtype", None), "categories", None)
+    categories: Any = getattr(getattr(x, "dtype", None), "categories", None)
     inner = getattr(x, "array", x)
     if hasattr(categories, "to_list"):
         codes = inner.codes if hasattr(inner, "codes") else x.to_physical().fill_null(-1)
