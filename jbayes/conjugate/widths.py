@@ -16,6 +16,7 @@ from jbayes.families.moments import column_moments, variance_floor
 from jbayes.numerics.arrays import matmul
 from jbayes.numerics.covariances import diagonal
 from jbayes.numerics.logspace import divide
+from jbayes.numerics.rounding import some_rows
 
 _ROWS, _DEPTH, _STEPS = 2048, 6, 8
 _CELLS = 1 << _DEPTH
@@ -36,7 +37,7 @@ class Widths(NamedTuple):
 
 def cluster_widths(x: Array) -> Widths:
     """The widths of the rows `(N, D)`, with NaN in missing cells."""
-    x = _without_outliers(_sample(x))
+    x = _without_outliers(some_rows(x, _ROWS))
     present = jnp.ones(len(x), x.dtype)
     mean, total = column_moments(x, present)
     # Values that are tied by rounding have the variance of that rounding.
@@ -50,12 +51,6 @@ def cluster_widths(x: Array) -> Widths:
     products = matmul(residuals.T, residuals) + len(mean) * jnp.eye(len(mean), dtype=x.dtype)
     scale = lax.rsqrt(diagonal(products))
     return Widths(mean, total, total * alone * within, products * scale * scale[:, None])
-
-
-def _sample(x: Array) -> Array:
-    if len(x) <= _ROWS:
-        return x
-    return x[np.sort(np.random.default_rng(0).choice(len(x), _ROWS, replace=False))]
 
 
 def _without_outliers(x: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jbayes.numerics.host import as_data
+from jbayes.numerics.host import as_data, as_numbers
 from jbayes.numerics.struct import Struct, static
 from jbayes.tables.codes import Codes
 from jbayes.tables.columns import Column, as_column, recode
@@ -70,5 +70,5 @@ def _encoded(given: Any, levels: tuple | None, name: str) -> np.ndarray:
     if levels is None:
         return as_data(column, place)
     if column.levels is None:
-        column = column._replace(values=as_data(column.values, place, check_spread=False))
+        column = column._replace(values=as_numbers(column.values, place))
     return Codes.of(as_data(recode(column, levels, f"column {name!r}")), levels)

@@ -140,7 +140,7 @@ def _rows_that_count(data: Dataset) -> Any:
     if data.weight is None or is_traced((data.weight, data.lengths)):
         return True
     lengths = data.period if data.lengths is None else np.asarray(data.lengths)
-    return np.repeat(np.asarray(data.weight) != 0, np.maximum(lengths, 0))
+    return np.repeat(np.asarray(data.weight) != 0, np.clip(lengths, 0, data.period))
 
 
 def _bucketed(data: Dataset, units: int, sequential: bool, k: int) -> Dataset:

@@ -191,6 +191,8 @@ def _concatenate_tables(tables: list[dict]) -> tuple[dict, list[int]]:
 
 
 def _on_host(column: Column) -> Column:
+    if type(column.values) is np.ndarray:
+        return column
     if isinstance(column.values, np.ma.MaskedArray):
         return column._replace(values=np.ma.filled(column.values.astype(float), np.nan))
     return column._replace(values=np.asarray(column.values))

@@ -9,9 +9,10 @@ import numpy as np
 from jbayes.families import Family, Product
 from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.constraints import REAL
-from jbayes.numerics.host import as_data, not_a_number
+from jbayes.numerics.host import as_data, as_numbers, not_a_number
 from jbayes.numerics.rounding import FEWEST_STEPS, LostSpread
-from jbayes.tables.cells import as_number, refuse_measurements
+from jbayes.tables.accidents import refuse_codes_as_amounts
+from jbayes.tables.cells import as_number
 from jbayes.tables.columns import Column, as_column, listed, look_up, recode
 from jbayes.tables.frames import columns_of, from_records, is_table, pick
 
@@ -115,16 +116,17 @@ def _read_column(
 ) -> tuple[tuple | None, Any]:
     """The column's levels, which are the `known` ones if there are any, and its numbers."""
     if column.levels is None:
-        numbers = _numbers(family, column.values, place, fitting)
-        if known is None or _are_codes(column, numbers, known, place):
-            return known, numbers
-        column = column._replace(values=numbers)
+        if known is None:
+            return None, _numbers(family, column.values, place, fitting)
+        column = column._replace(values=as_numbers(column.values, place))
+        if _are_codes(column, known, place):
+            return known, as_data(column.values, place)
     if known is None:
         return _first_levels(family, column, place, fitting)
     return known, as_data(recode(column, known, place), place)
 
 
-def _are_codes(column: Column, numbers: Any, levels: tuple, place: str) -> bool:
+def _are_codes(column: Column, levels: tuple, place: str) -> bool:
     """Whether plain numbers are codes. Where the levels are numbers too, they may be those."""
     named = np.array([as_number(level) for level in levels], float)
     if np.isnan(named).all():
@@ -132,8 +134,8 @@ def _are_codes(column: Column, numbers: Any, levels: tuple, place: str) -> bool:
     if column.origin == "cells":
         return False
     # Codes from jb.sample and jb.encode have 32 bits. Wider ones may have come from a table.
-    if isinstance(numbers, np.ndarray) and np.asarray(column.values).dtype.itemsize > 4:
-        cells = numbers[~np.isnan(numbers)]
+    if isinstance(column.values, np.ndarray) and column.values.dtype.itemsize > 4:
+        cells = column.values[~np.isnan(column.values)]
         moved = named[named != np.arange(len(named))]
         if np.isin(cells, named).all() and np.isin(cells, moved).any():
             raise ValueError(
@@ -148,15 +150,15 @@ def _first_levels(
 ) -> tuple[tuple | None, Any]:
     """Read levels where the family has none yet: it takes them on, unless that would be a guess."""
     levels, reader = column.levels or (), type(family).__name__
+    learns = fitting and family.levels is None and not family.sizes()
     if column.origin == "encoded" and not family.has_levels_by_column:
-        if not family.reads_text and any(isinstance(level, str) for level in levels):
-            refuse_measurements(f"{place}, which {reader} reads as amounts,", levels, 1)
+        if learns and not family.reads_text:
+            refuse_codes_as_amounts(f"{place}, which {reader} reads as amounts,", levels)
         return levels, as_data(column.values, place)
     if not family.reads_text:
         remedy = "convert the column. Only jb.Categorical and jb.Bernoulli read levels"
         raise not_a_number(column, place, f"{reader} needs numbers, so {remedy}")
     numbers, room = [as_number(level) for level in levels], family.alphabet
-    learns = fitting and family.levels is None and not family.sizes()
     if None not in numbers and (not learns or set(numbers) <= set(range(room or 0))):
         return None, as_data(look_up(numbers, column.values), place)  # They spell their own codes.
     declared = column.origin == "categorical" and family.levels is None and len(levels) == room

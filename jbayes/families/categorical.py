@@ -207,7 +207,9 @@ class Categorical(BlockFamily):
 
     def check_constants(self, name: str) -> None:
         if self.probs is not None and self._padding is not False:
-            rule = "entries past num_symbols, or for codes that were not seen, must be 0"
+            rule = (
+                "entries past num_symbols must be 0, as must those of unseen codes unless seen=None"
+            )
             require(~self._padding | (self.probs == 0), f"{name}.probs", rule, self.probs)
 
     def check_data(self, x: Array, name: str) -> None:

@@ -72,7 +72,7 @@ def as_data(x: ArrayLike, name: str = "x", *, check_spread: bool = True) -> Any:
         return _only_column(x, name)
     if isinstance(x, list | tuple) and x and is_traced(x[0]):
         return jax.numpy.asarray(x)
-    values = _numbers(x, name)
+    values = as_numbers(x, name)
     dtype = float_type(values)
     with np.errstate(over="ignore", invalid="ignore"):
         rounds = dtype == np.float32 and not np.can_cast(values.dtype, dtype)
@@ -112,8 +112,10 @@ def not_a_number(column: Column, name: str, remedy: str) -> ValueError:
     return ValueError(f"{name}{position or ''} is {cell!r}, not a number: {remedy}")
 
 
-def _numbers(x: Any, name: str) -> np.ndarray:
-    """Real numbers, with NaN for masked cells, None and the missing values of data frames."""
+def as_numbers(x: Any, name: str) -> Any:
+    """Real numbers as wide as they came, with NaN for masked cells, None and NA."""
+    if isinstance(x, jax.Array):
+        return x
     if isinstance(x, Unreadable):
         raise ValueError(x.message)
     if hasattr(type(x), "toarray"):

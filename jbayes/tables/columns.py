@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes.tables.cells import as_level, as_number, refuse_accidents
+from jbayes.tables.accidents import refuse_accidents
+from jbayes.tables.cells import as_level, as_number
 from jbayes.tables.codes import Codes
 
 #: "array" and "cells" hold numbers. An array's may be codes; the cells of a table never are, where
@@ -37,17 +38,23 @@ class Column(NamedTuple):
 
 def as_column(x: Any, place: str, *, in_table: bool = False) -> Column:
     """Tell levels from numbers. `place` is what errors call the column."""
+    if type(x) is np.ndarray and x.dtype.kind in "biuf":
+        return Column(x, None, "array")
     if isinstance(x, Column):
         return x
     if isinstance(x, Codes) and x.levels is not None:
         return Column(np.asarray(x), x.levels, "encoded")
     if isinstance(x, jax.Array) or (isinstance(x, np.ndarray | np.generic) and not _is_text(x)):
         return Column(x, None, "array")
+    if isinstance(x, int | float):
+        return Column(x, None, "cells" if in_table else "array")
+    if isinstance(dtype := getattr(x, "dtype", None), np.dtype) and dtype.kind in "biuf":
+        return Column(np.asarray(x), None, "cells")
     if (declared := _declared(x)) is not None:
         return declared
     if _is_text(x):
         found = from_cells(_cells(x), place)
-        if type(getattr(x, "dtype", None)).__name__ == "Categorical":  # polars' has no order
+        if type(dtype).__name__ == "Categorical":  # polars' has no order
             return found._replace(origin="categorical")
         return found
     return Column(x, None, "cells" if in_table or hasattr(x, "dtype") else "array")
@@ -127,14 +134,11 @@ def look_up(table: Sequence, codes: Any) -> Any:
 
 def recode(column: Column, levels: tuple, place: str) -> Any:
     """The position of each cell in `levels`. The number 2 and the text "2" are one level."""
-    by_number = {as_number(level): code for code, level in enumerate(levels)}
+    by_number: dict = {as_number(level): code for code, level in enumerate(levels)}
     by_number.pop(None, None)
     values, own = column.values, column.levels
     if own is None:
-        xp: Any = jnp if isinstance(values, jax.Array) else np
-        codes = xp.where(xp.isnan(values), np.nan, np.inf)
-        for number, code in by_number.items():
-            codes = xp.where(values == number, code, codes)
+        codes = _find(values, by_number)
     elif own == levels[: len(own)]:
         return values
     else:
@@ -146,6 +150,18 @@ def recode(column: Column, levels: tuple, place: str) -> Any:
         row = np.unravel_index(np.argmax(unknown), np.shape(unknown))
         raise ValueError(unseen(place, np.asarray(column.cells())[row], row, levels))
     return codes
+
+
+def _find(numbers: Any, codes: dict[float, int]) -> Any:
+    """The code of each number: NaN if it is missing, and infinite if it has none."""
+    xp: Any = jnp if isinstance(numbers, jax.Array) else np
+    keys, values = zip(*sorted((codes | {np.inf: np.inf}).items()), strict=True)
+    known = xp.asarray(keys, numbers.dtype if numbers.dtype.kind == "f" else float)
+    places = xp.minimum(xp.searchsorted(known, numbers), len(keys) - 1)
+    # Two levels that the numbers' type cannot tell apart match nothing.
+    alone = xp.searchsorted(known, numbers, side="right") == places + 1
+    found = xp.where(alone & (known[places] == numbers), xp.asarray(values)[places], np.inf)
+    return xp.where(xp.isnan(numbers), np.nan, found)
 
 
 def unseen(place: str, level: Any, row: tuple, known: Sequence) -> str:

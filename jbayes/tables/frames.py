@@ -44,10 +44,10 @@ def pick(columns: Mapping[str, Any], name: str, reader: str) -> Any:
 
 
 def as_record(row: Any) -> Any:
-    """A named tuple, a pandas row or a database row as a dict. Anything else stays as it is."""
+    """A named tuple or a pandas row as a dict. Anything else stays as it is."""
     if hasattr(type(row), "_asdict"):
         return row._asdict()
-    return dict(row) if hasattr(type(row), "keys") and not isinstance(row, dict) else row
+    return row.to_dict() if hasattr(type(row), "to_dict") else row
 
 
 def from_records(rows: Any, *, series: bool = False) -> Any:

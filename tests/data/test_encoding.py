@@ -66,6 +66,7 @@ def test_declared_levels_keep_their_order():
     [
         (["31", "45", "#DIV/0!", "27", "52"], "numbers and the text '#DIV/0!'"),
         ([" 31", " 45", " ", " 27", " 52"], "numbers written as text"),
+        (9 * ["1", "2", "NA"], "numbers and the text 'NA'"),
         (["Yes", "no", "yes"], "'Yes' and 'yes'"),
     ],
 )
@@ -92,14 +93,24 @@ def test_measurements_never_become_levels_however_they_are_written(writing):
 
 
 def test_few_measurements_pass_for_a_scale_but_never_for_amounts():
-    x, _ = jb.encode({"dose": 20 * ["5 mg", "10 mg", "20 mg", "?"]})
+    x, _ = jb.encode({"dose": 20 * ["5 mg", "10 mg", "20 mg"]})
     with pytest.raises(ValueError, match="which Normal reads as amounts"):
         jb.fit(KEY, jb.Mixture(jb.Normal(), 2), x)
 
 
 @pytest.mark.parametrize(
     "writing",
-    ["s{:02}", "site {}", "{0}-{0}9", "${0},000 to ${0},999", "2020-01-{:02}", "19{:02}Q1"],
+    [
+        "s{:02}",
+        "site {}",
+        "{0}-{0}9",
+        "${0},000 to ${0},999",
+        "2020-01-{:02}",
+        "19{:02}Q1",
+        "{}/1/2020",
+        "{:02}.01.2020",
+        "{} Feb 2020",
+    ],
 )
 def test_names_ranges_and_dates_are_levels(writing):
     assert jb.encode({"q": [*map(writing.format, range(1, 31))]})[1].num_symbols == {"q": 30}
@@ -136,3 +147,8 @@ def test_codes_keep_their_levels_while_they_are_codes(tmp_path):
     for kept in (copy.deepcopy(x), pickle.loads(pickle.dumps(x)), jb.load(tmp_path / "x")):
         assert type(kept) is type(x) and kept["q"][1:].levels == ("no", "yes")
     assert type(x["q"] + 1) is np.ndarray and x["q"].sum() == 1
+
+
+def test_numeric_levels_too_close_for_float32_stay_apart():
+    _, encoding = jb.encode({"id": pd.Categorical([2**30, 2**30 + 1])})
+    assert encoding({"id": [2**30 + 1, 2**30]})["id"].tolist() == [1, 0]
