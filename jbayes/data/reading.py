@@ -191,6 +191,7 @@ def _is_tight(family: Family) -> bool:
     parameters = family.parameters()
     if any(parameter.value is None for parameter in parameters.values()):
         return True
-    units, blur = family.units(), FEWEST_STEPS * np.finfo(np.float32).eps
+    with jax.ensure_compile_time_eval():
+        units, blur = jax.device_get(family.units()), FEWEST_STEPS * np.finfo(np.float32).eps
     locations = {path: p.value for path, p in parameters.items() if p.constraint is REAL}
     return any(np.any(blur * np.abs(value) > units[path]) for path, value in locations.items())

@@ -120,11 +120,8 @@ class Multinomial(BlockFamily):
 
     def predict_cells(self, x: Array, posterior: Array) -> Array:
         share = self._share_seen(~jnp.isnan(x.T), Workload()).T
-        totals = divide(
-            jnp.nansum(x, axis=1, keepdims=True),
-            share,
-            jnp.nan if self.trials is None else self.trials,
-        )
+        usual = jnp.nan if self.trials is None else self.trials
+        totals = divide(jnp.nansum(x, axis=1, keepdims=True), share, usual)
         return matmul(posterior * totals, self.probs)
 
     def coordinates(self, x: Array, weights: Array) -> Array:

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.families.categorical import Categorical
 from jbayes.families.protocol import BlockFamily, Family, Kernel, Workload
 from jbayes.families.rules import Rules
 from jbayes.numerics.parameters import prefixed
@@ -68,9 +67,7 @@ class Product(BlockFamily):
 
     @property
     def knows_codes(self) -> bool:
-        return any(
-            isinstance(part, Categorical) or part.knows_codes for part in self.parts.values()
-        )
+        return any(part.reads_text or part.knows_codes for part in self.parts.values())
 
     def refuse_unseen(self, x: dict, counted: Any, name: str) -> None:
         for key, part in self.parts.items():

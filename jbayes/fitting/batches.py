@@ -73,7 +73,10 @@ class Source:
             yield intake.data.concatenated() if self.model.sequential else intake.data
 
     def survey(self) -> tuple[Model, Excerpt]:
-        """Find the sizes, and an even sample of the rows that have weight, for the floors."""
+        """Find the sizes, and an even sample of the rows that have weight, for the floors.
+
+        Whole batches are searched for extremes only while some column looks constant.
+        """
         self.model.check()
         kept: Any = None
         extremes: Any = None
@@ -93,9 +96,11 @@ class Source:
             self.totals += (weight * lengths).sum(), ((weight > 0) * lengths).sum()
 
             rows = np.flatnonzero(np.repeat(weight > 0, lengths))
-            counted = take(jax.device_get(data.x), rows)
-            kept = _stacked(kept, take(counted, np.s_[-passed % stride :: stride]))
-            extremes = jax.tree.map(_extremes, _stacked(extremes, counted))
+            x = jax.device_get(data.x)
+            kept = _stacked(kept, take(x, rows[-passed % stride :: stride]))
+            extremes = jax.tree.map(_extremes, _stacked(extremes, kept))
+            if not all((low < high).all() for low, high in jax.tree.leaves(extremes)):
+                extremes = jax.tree.map(_extremes, _stacked(extremes, take(x, rows)))
             passed += len(rows)
             while len(jax.tree.leaves(kept)[0]) > size:
                 kept, stride = jax.tree.map(lambda leaf: leaf[::2], kept), 2 * stride

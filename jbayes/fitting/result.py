@@ -134,7 +134,8 @@ def refuse_shares(sample_weight: Any) -> None:
     if sample_weight is None or is_traced(sample_weight):
         return
     weights = as_data(sample_weight, "sample_weight", check_spread=False)
-    total, given = float(weights.sum()), int((weights > 0).sum())
+    with jax.ensure_compile_time_eval():
+        total, given = float(weights.sum()), int((weights > 0).sum())
     if 0 < total < min(0.9 * given, _FEWEST_COUNTED):
         raise ValueError(
             f"sample_weight sums to {total:.4g} over {given} entries, but weights count rows: "

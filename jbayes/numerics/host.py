@@ -84,6 +84,9 @@ def as_data(x: ArrayLike, name: str = "x", *, check_spread: bool = True) -> Any:
 def _only_column(table: Any, name: str) -> Any:
     """A frame of one column, `(N, 1)`. With more, their order would decide the answer."""
     places = {f"{name}[{key!r}]": column for key, column in columns_of(table).items()}
+    for place, cells in places.items():
+        if (column := as_column(cells, place)).levels:
+            raise not_a_number(column, place, "leave it out, or use a mixture of jb.Categorical")
     numbers = [as_data(column, place) for place, column in places.items()]
     if len(numbers) > 1 or isinstance(table, dict):
         raise ValueError(
@@ -102,7 +105,7 @@ def _without_levels(x: Any, name: str) -> Any:
 
 def not_a_number(column: Column, name: str, remedy: str) -> ValueError:
     """The error for levels in the wrong place. It shows a cell that is no number, if one is."""
-    if column.origin == "categorical" or is_traced(column.values):
+    if column.origin != "text" or is_traced(column.values):
         return ValueError(f"{name} holds levels, not numbers: {remedy}")
     levels, codes = column.levels or (), np.asarray(column.values)
     text = [code for code, level in enumerate(levels) if isinstance(level, str)]
@@ -118,8 +121,6 @@ def as_numbers(x: Any, name: str) -> Any:
         return x
     if isinstance(x, Unreadable):
         raise ValueError(x.message)
-    if hasattr(type(x), "toarray"):
-        raise ValueError(f"{name} is a sparse matrix: pass {name}.toarray(), whose zeros are data")
     x = _without_levels(x, name)
     if isinstance(x, np.ma.MaskedArray):
         return np.ma.filled(x.astype(float), np.nan)

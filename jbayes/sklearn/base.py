@@ -63,7 +63,9 @@ def warn_unless_converged(status: Any, tol: float) -> None:
     if status == Status.FAILED:
         raise ValueError("the fit failed: its likelihood is not finite, so rescale the data")
     if status == Status.DEGENERATE:
-        message = "a cluster is empty or has collapsed: use fewer clusters or columns"
+        message = (
+            "a cluster is empty, repeats another or has collapsed: use fewer clusters or columns"
+        )
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     elif status == Status.MAX_ITER and tol > 0:
         warnings.warn("the fit did not converge: raise max_iter", ConvergenceWarning, stacklevel=3)

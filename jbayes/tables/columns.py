@@ -46,6 +46,8 @@ def as_column(x: Any, place: str, *, in_table: bool = False) -> Column:
         return Column(np.asarray(x), x.levels, "encoded")
     if isinstance(x, jax.Array) or (isinstance(x, np.ndarray | np.generic) and not _is_text(x)):
         return Column(x, None, "array")
+    if hasattr(type(x), "toarray"):
+        raise ValueError(f"{place} is a sparse matrix: pass its .toarray(), whose zeros are data")
     if isinstance(x, int | float):
         return Column(x, None, "cells" if in_table else "array")
     if isinstance(dtype := getattr(x, "dtype", None), np.dtype) and dtype.kind in "biuf":

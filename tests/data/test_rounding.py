@@ -1,5 +1,6 @@
 """float64 data are refused where float32 would blur a group, and only there."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -66,5 +67,6 @@ def test_scoring_goes_by_the_models_own_spread():
     x = 1.7e9 + 100.0 * np.arange(5)
     wide, tight = (mixture(jb.Normal([1.7e9, 1.8e9], [v, v])) for v in (1e10, 900))
     close(jb.log_likelihood(wide, x), log_likelihood(wide, x))
+    close(jax.jit(lambda: jb.log_likelihood(wide, x))(), log_likelihood(wide, x))
     with pytest.raises(ValueError, match="varies too little"):
         jb.log_likelihood(tight, x)

@@ -101,6 +101,7 @@ def test_reordered_columns_never_change_the_answer():
         (pd.DataFrame({"rt": [1, 2], "hit": ["yes", ["no"]]}), "hold several"),
         (pl.DataFrame({"rt": [[1.0, 2.0], [3.0]], "hit": [1, 0]}), "holds several"),
         (pl.LazyFrame(LOOSE), r"LazyFrame.*\.collect\(\)"),
+        ({"rt": sparse.csr_matrix(np.eye(2)), "hit": [1, 0]}, "sparse matrix.*toarray"),
         ({"rt": sparse.csr_array(np.eye(2)), "hit": [1, 0]}, "sparse matrix.*toarray"),
     ],
 )
