@@ -29,9 +29,10 @@ def test_earthquake_mixtures(k, value):
     ("stationary", "values", "best"),
     [
         (False, [-341.8787, -328.5275, -326.6749], 2),
-        pytest.param(True, [-342.3183, -329.4603, -327.8316], 3, marks=pytest.mark.slow),
+        (True, [-342.3183, -329.4603, -327.8316], 3),
     ],
 )
+@pytest.mark.slow
 def test_earthquake_chains(stationary, values, best):
     model = jb.HMM(jb.Poisson(), stationary=stationary)
     selection = jb.select(KEY, model, QUAKES, [2, 3, 4], restarts=50)
@@ -71,6 +72,7 @@ def test_response_times(reference):
     close(jb.log_likelihood(model, x), -296.115107, rtol=0, atol=0.001)
 
 
+@pytest.mark.slow
 def test_old_faithful():
     x = jb.datasets.faithful()
     assert reaches(jb.Mixture(jb.MultivariateNormal(), 2), x, -1130.264).bic <= 2322.192 + 0.02

@@ -108,6 +108,7 @@ def test_a_family_of_ones_own_and_its_move(tmp_path):
     assert type(jb.load(tmp_path / "own")) is Moved
 
 
+@pytest.mark.slow
 def test_no_flipped_bit_loads_other_numbers(tmp_path):
     jb.save(path := tmp_path / "file", {"a": np.arange(5000), "b": np.arange(3.0)})
     whole, right = path.read_bytes(), jb.load(path)

@@ -27,6 +27,7 @@ def test_scikit_learns_own_checks(estimator):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.slow
 def test_the_same_steps_from_the_same_start():
     start = {"weights_init": [0.5, 0.5], "means_init": X[:2], "precisions_init": [np.eye(2)] * 2}
     ours = GaussianMixture(2, tol=0, max_iter=3, **start).fit(X)
@@ -42,6 +43,7 @@ def test_the_same_steps_from_the_same_start():
         close(getattr(ours, name)(X), getattr(theirs, name)(X))
 
 
+@pytest.mark.slow
 def test_the_classifier_is_linear_discriminant_analysis_when_tied():
     ours = BayesClassifier(jb.TiedNormal()).fit(X, Y)
     theirs = discriminant_analysis.LinearDiscriminantAnalysis(solver="lsqr").fit(X, Y)
@@ -67,6 +69,7 @@ def test_converted_normal_models_score_the_same(kind):
     close(ours, theirs.score(X, [100, 172]))
 
 
+@pytest.mark.slow
 def test_other_converted_models_score_the_same():
     counts = jb.datasets.earthquakes()[:, None]
     for kind, x in [
@@ -83,6 +86,7 @@ def test_other_converted_models_score_the_same():
 
 
 @pytest.mark.parametrize("name", ["means_", "weights_", "precisions_cholesky_"])
+@pytest.mark.slow
 def test_assigned_attributes_are_used(name):
     ours, theirs = (
         kind(2, random_state=0).fit(X) for kind in (GaussianMixture, mixture.GaussianMixture)

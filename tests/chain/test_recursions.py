@@ -63,6 +63,7 @@ KINDS = ["dense", "sparse", "sticky", "frozen", "periodic", "left to right"]
 
 
 @pytest.mark.parametrize("k", [3, 10])
+@pytest.mark.slow
 def test_lanes_match_a_float64_loop(k):
     for kind in KINDS:
         check_against_loop(random_chain(1, 6007, k, kind))
@@ -189,6 +190,7 @@ def test_sampled_paths_join_across_lanes():
         assert np.all(error <= 6 * np.sqrt(law * (1 - law) / draws) + 5 / draws)
 
 
+@pytest.mark.slow
 def test_a_batch_mixes_safe_and_unsafe_chains():
     chains = [random_chain(8, 3001, 3, kind) for kind in ("dense", "left to right")]
     found = jax.vmap(jb.chain.log_likelihood)(*map(np.stack, zip(*chains, strict=True)))

@@ -73,6 +73,7 @@ def hyperparameters(prior):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_all_four_verbs_follow_the_textbook_recursion(case):
     prior, family, step, x = CASES[case]
     x = x.astype(float)

@@ -61,6 +61,7 @@ def test_a_large_restaurant_grows_and_mixes_as_it_should(concentration, discount
         assert stats.ttest_1samp((early == late).mean(axis=1), together).pvalue > 1e-6
 
 
+@pytest.mark.slow
 def test_sticks_have_their_mean_lengths():
     draw = jax.jit(jax.vmap(lambda key, c, d: jb.crp.stick_breaking(key, 4, c, d), (0, None, None)))
     for concentration, discount in [*PARAMETERS, (0.001, 0.0)]:

@@ -69,6 +69,7 @@ def test_a_declared_level_that_the_fit_never_saw_is_named(levels, encoded):
         jb.log_likelihood(fit.model, read(frame))
 
 
+@pytest.mark.slow
 def test_codes_that_never_occur_are_no_parameters(fit):
     model, x = jb.Mixture(jb.Categorical(), 2), np.array([[1, 2], [0, 9], [3, 7]])[range(3), CODES]
     prior = {"components": jb.priors.Dirichlet(3.0)}
@@ -121,6 +122,7 @@ def test_a_model_without_levels_does_not_guess_them():
         jb.fit(KEY, jb.Mixture(jb.Poisson(), 1), FRAME.astype("category"))
 
 
+@pytest.mark.slow
 def test_sequences_and_live_rows_of_text():
     vote = jb.Bernoulli([0.2, 0.9], levels=["no", "yes"])
     model = hmm(jb.Product(vote=vote, kids=KIDS.family))

@@ -74,6 +74,7 @@ def test_a_live_row_is_read_by_name_if_it_has_names():
         close(jb.log_likelihood(model, rows), right)
 
 
+@pytest.mark.slow
 def test_reordered_columns_never_change_the_answer():
     frame = pd.DataFrame(draw(FAMILIES["diagonal"], 100), columns=["b", "a"])
     fit = jb.fit(KEY, jb.Mixture(jb.Normal(), 2), frame)

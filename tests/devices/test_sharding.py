@@ -25,6 +25,7 @@ def on_the_cpu(monkeypatch):
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
 
 
+@pytest.mark.slow
 def test_scoring_stays_where_the_rows_lie():
     run_together(["explicit", "posterior,scores"])
 

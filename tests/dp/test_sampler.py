@@ -12,6 +12,7 @@ KEY = jax.random.key(0)
 X = [-5.1, -4.9, -5.0, -5.2, 5.0, 5.1, 4.8, 5.2]
 
 
+@pytest.mark.slow
 def test_the_galaxies_match_collapsed_gibbs():
     model = jb.DPMixture(NormalInverseGamma(20, 0.01, 2, 1), Gamma(shape=2, rate=4))
     x = jb.datasets.galaxies() / 1000
@@ -129,6 +130,7 @@ def test_a_split_of_counts_gains_the_difference_of_evidences(prior, family, x):
         (jb.Normal, X, {}, "pass a jb.DPMixture"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_is_named(model, x, options, message):
     with pytest.raises(ValueError, match=message):
         jb.dp.sample_posterior(KEY, model(), x, **options)

@@ -6,13 +6,14 @@ from scipy import signal, stats
 import jbayes as jb
 
 KEY = jax.random.key(0)
-#: As many rows as in the doctests, whose compiled sampler these tests share, but less clear.
+#: Rows whose clusters are unclear.
 X = np.array([-2, -1.6, -1.1, -0.3, 0.3, 0.8, 2, 2.3])
 
 
 @pytest.fixture(scope="module")
 def posterior():
-    return jb.dp.sample_posterior(KEY, jb.DPMixture(None, 0.5, 0.3), X)
+    prior = jb.priors.NormalInverseGamma(X.mean(), 1 / 16, 2, X.var() / 16)
+    return jb.dp.sample_posterior(KEY, jb.DPMixture(prior, 0.5, 0.3), X)
 
 
 def spaced(posterior, count):
@@ -38,6 +39,7 @@ def joins(posterior, labels, points):
     )
 
 
+@pytest.mark.slow
 def test_density_and_labels_of_new_rows(posterior):
     points = np.linspace(-8, 8, 33)
     joint = np.mean([joins(posterior, labels, points) for labels in spaced(posterior, 64)], axis=0)
@@ -49,6 +51,7 @@ def test_density_and_labels_of_new_rows(posterior):
     np.testing.assert_array_equal(jb.dp.assign(posterior, points, partition), expected)
 
 
+@pytest.mark.slow
 def test_the_band_comes_from_whole_mixtures(posterior):
     rng, prior = np.random.default_rng(0), jax.tree.map(float, posterior.model.prior)
 
@@ -77,12 +80,14 @@ def test_the_band_comes_from_whole_mixtures(posterior):
     )
 
 
+@pytest.mark.slow
 def test_similarity(posterior):
     labels = spaced(posterior, 4000)
     expected = np.mean(labels[:, :, None] == labels[:, None], axis=0)
     np.testing.assert_allclose(jb.dp.similarity(posterior), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_no_single_move_improves_the_summary_partition(posterior):
     draws = spaced(posterior, 512)
     together = draws[:, :, None] == draws[:, None]
@@ -108,6 +113,7 @@ def test_effective_sample_size_and_rhat_of_autoregressions():
     assert jb.dp.rhat(trace) == pytest.approx(expected, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_bad_new_rows_are_named(posterior):
     with pytest.raises(ValueError, match="but the posterior is for"):
         jb.dp.density(posterior, [[0.0, 1.0]])

@@ -54,10 +54,12 @@ class CountsGaps(Exponential):
 WAITS = np.random.default_rng(0).exponential(np.repeat([1, 0.1], 75))
 
 
+@pytest.mark.slow
 def test_it_passes_the_kit():
     jb.testing.check_family(KEY, Exponential([1.0, 8.0]))
 
 
+@pytest.mark.slow
 def test_gradient_checks_catch_a_wrong_derivative_and_wrong_statistics():
     right, derivative, statistics = (
         jb.check_gradients(mixture(kind([1.0, 8.0])), WAITS)

@@ -10,6 +10,7 @@ from tests.oracles import close
 
 
 @pytest.mark.parametrize(("name", "kind"), [("full", mixture), ("product", hmm)])
+@pytest.mark.slow
 def test_grad_jvp_and_hessian_match_differences_of_the_oracle(x64, name, kind):
     model = jax.tree.map(lambda leaf: np.asarray(leaf, float), kind(FAMILIES[name]))
     x = draw(model.family, 30, gaps=0.1)
@@ -54,6 +55,7 @@ def test_every_family_passes_the_check(name):
     assert jb.check_gradients(hmm(FAMILIES[name]), draw(FAMILIES[name], 80, gaps=0.1)).ok
 
 
+@pytest.mark.slow
 def test_a_bad_member_of_a_batch_does_not_hold_up_the_optimizer():
     start, counts = jb.Mixture(jb.Poisson([10, 30]), weights=[0.5, 0.5]), jb.datasets.earthquakes()
     fits = jax.jit(jax.vmap(lambda x: jb.optimize(start, x)))(np.stack([counts, -1.0 * counts]))

@@ -47,6 +47,7 @@ def test_no_move_is_counted_across_a_boundary():
 
 
 @pytest.mark.parametrize("family", NORMALS)
+@pytest.mark.slow
 def test_offsets_and_scales(family):
     half = 20000 + np.array([-1, 0, 1, -1, 0, 1.0])
     close(variances(fitted(family, 2, np.append(half, -half)[:, None])), 2 / 3)
@@ -93,6 +94,7 @@ def test_an_outlier_gets_a_component_of_its_own():
     assert fit.status == jb.Status.DEGENERATE
 
 
+@pytest.mark.slow
 def test_collinear_columns_and_identical_rows():
     for x in (np.outer(1000 * np.arange(1, 7), [1, 2]), np.tile([3, 4], (6, 1))):
         fit = jb.fit(KEY, jb.Mixture(jb.MultivariateNormal(), 1), x)
@@ -160,6 +162,7 @@ def test_certainties_make_no_nan():
     assert np.isfinite(slopes.components.probs).all()
 
 
+@pytest.mark.slow
 def test_a_component_that_never_sees_a_column():
     x = np.array([[0, 1], [1, 3], [50, np.nan], [51, np.nan], [np.nan, np.nan]])
     model = fitted(jb.Normal, 2, x).model
@@ -185,6 +188,7 @@ def test_narrow_integers_and_flags():
 @pytest.mark.parametrize(
     ("model", "bad"), [(H, -1), (H, 1.5), (H, 3), (QUAKES, -1), (QUAKES, 0.5), (QUAKES, np.inf)]
 )
+@pytest.mark.slow
 def test_bad_cells_are_named_or_poison_the_result(model, bad):
     x = np.array([0, 1, bad, 2], np.float32)
     with pytest.raises(ValueError, match=r"x\[2\] is"):
@@ -220,6 +224,7 @@ def test_too_few_rows_and_wrong_shapes(wrap):
         wrap(jb.log_likelihood)(model, np.zeros(5))
 
 
+@pytest.mark.slow
 def test_an_impossible_sequence_among_possible_ones():
     model = IDENTITY.replace(transition=np.eye(2, dtype=np.float32))
     x = jb.sequences([[0, 0], [0, 1, 0], [0]])

@@ -42,6 +42,7 @@ def test_imputation():
     assert codes.tolist() == [2, 2, 2, 0]
 
 
+@pytest.mark.slow
 def test_known_labels_give_the_classes_own_moments():
     rng = np.random.default_rng(0)
     z = rng.integers(3, size=150)
@@ -72,6 +73,7 @@ def test_what_is_free_is_maximised_given_what_is_fixed():
         assert np.array_equal(fit.model.weights, start.weights)
 
 
+@pytest.mark.slow
 def test_the_rest_of_a_row_of_probabilities():
     x, mask = jb.datasets.earthquakes(), np.eye(3, dtype=bool)
     fit = jb.em(QUAKES, x, fixed={"transition": mask}, tol=1e-6)

@@ -9,12 +9,7 @@ from tests import oracles
 from tests.examples import FAMILIES, KEY, TEXTBOOK, draw, hmm, mixture, rows
 from tests.oracles import close, same
 
-QUICK = {("full", mixture), ("product", hmm)}
-CASES = [
-    pytest.param(name, kind, marks=() if (name, kind) in QUICK else pytest.mark.slow)
-    for name in FAMILIES
-    for kind in (mixture, hmm)
-]
+CASES = [(name, kind) for name in FAMILIES for kind in (mixture, hmm)]
 
 
 def run(model, x, weights):
@@ -32,6 +27,7 @@ def in_units(model, scale, shift):
 
 
 @pytest.mark.parametrize(("name", "kind"), CASES)
+@pytest.mark.slow
 def test_invariances(name, kind):
     model, size = kind(FAMILIES[name]), 5 if kind is hmm else 1
     units = 100 // size
@@ -83,6 +79,7 @@ def test_a_batch_of_fits_agrees_with_a_loop(kind):
         same(jb.align(fits[i].model, alone.model), alone.model, 2e-3, 2e-3)
 
 
+@pytest.mark.slow
 def test_acceleration_never_lowers_the_objective_and_saves_steps(x64):
     x = np.random.default_rng(0).poisson(np.repeat([1.3, 2.7], 500))
     start = mixture(jb.Poisson([1, 4]))

@@ -7,6 +7,7 @@ from tests.examples import FAMILIES, TEXTBOOK, draw, hmm, mixture
 from tests.oracles import close, same
 
 
+@pytest.mark.slow
 def test_uneven_batches_from_a_file_give_the_same_fit(tmp_path, caplog):
     start, x = mixture(FAMILIES["full"]), draw(FAMILIES["full"], 1000)
     x[900:, 0] = np.nan

@@ -9,6 +9,7 @@ from tests.oracles import close, same
 COUNTS = jb.datasets.earthquakes()
 
 
+@pytest.mark.slow
 def test_earthquake_intervals_despite_a_singular_hessian():
     fit = jb.em(QUAKES, COUNTS)
     errors, rate = jax.device_get((jb.standard_errors(fit, COUNTS), fit.model.emissions.rate))
@@ -48,6 +49,7 @@ def test_intervals_cover():
         assert np.all((covered > 0.91) & (covered < 0.99))
 
 
+@pytest.mark.slow
 def test_the_bootstrap_reopens_zeros_and_keeps_labels():
     fit = jb.em(QUAKES, COUNTS)
     fits = jax.device_get(jb.bootstrap(KEY, fit, COUNTS, 200))
@@ -86,6 +88,7 @@ def test_a_replicate_that_draws_no_row_from_a_component_says_so():
 
 
 @pytest.mark.parametrize("apart", [1e-2, 3e-3])
+@pytest.mark.slow
 def test_the_means_of_nearly_collinear_columns_have_errors(apart):
     a, b = noise((2, 5000))
     x = np.column_stack([a, a + apart * b])

@@ -11,6 +11,7 @@ from tests.oracles import close
 COUNTS = jb.datasets.earthquakes()
 
 
+@pytest.mark.slow
 def test_the_live_filter_equals_the_batch_after_a_million_rows():
     model = hmm(jb.Normal([0.0, 1.0], [1.0, 0.5]))
     x = draw(model.family, 10**6)
@@ -34,6 +35,7 @@ def test_live_rows_by_name_with_gaps_compile_once(caplog):
     close(total, oracles.log_likelihood(model, x))
 
 
+@pytest.mark.slow
 def test_the_earthquake_forecast():
     model = jb.em(QUAKES, COUNTS).model
     ahead = jb.hmm.forecast(model, COUNTS, 5)
@@ -54,6 +56,7 @@ def test_forecasts_of_many_sequences_with_negative_quantiles():
     close((below * np.asarray(ahead.probs)).sum(-1), 0.3)
 
 
+@pytest.mark.slow
 def test_residuals_of_a_true_model_are_standard_normal():
     model = hmm(jb.Normal([0.0, 3.0], [1.0, 0.5]))
     residuals = np.asarray(jb.hmm.residuals(model, jb.sample(KEY, model, 20_000)[1]))
@@ -70,6 +73,7 @@ def test_residuals_of_counts_take_the_mid_point():
     close(jb.hmm.residuals(QUAKES, COUNTS), stats.norm.ppf(middle), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_randomized_residuals_of_a_true_model_are_standard_normal():
     family = jb.Product(hit=jb.Bernoulli([0.1, 0.8]), count=jb.Poisson([0.3, 2.0]))
     model = jb.HMM(family, initial=[0.5, 0.5], transition=[[0.9, 0.1], [0.2, 0.8]])

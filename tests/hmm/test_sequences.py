@@ -18,6 +18,7 @@ def test_padding_is_never_read(padding):
     close(np.sum(jb.posterior(H, batch), axis=2), [[1, 1, 1], [1, 0, 0], [0, 0, 0]])
 
 
+@pytest.mark.slow
 def test_ragged_sequences_in_lanes_match_one_loop_each():
     model, lengths = hmm(FAMILIES["diagonal"]), [3, 1500, 0, 1, 40, 700, 2]
     x = draw(model.family, sum(lengths), gaps=0.1)

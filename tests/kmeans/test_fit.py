@@ -96,6 +96,7 @@ def test_small_gaps_far_from_the_origin():
 
 
 @pytest.mark.parametrize("n", [10**6, 2**24 + 3])
+@pytest.mark.slow
 def test_long_sums(n):
     found = jb.kmeans.lloyd([0.0], np.full(n, 0.1, np.float32))
     assert found.centers[0] == np.float32(0.1) and found.counts.tolist() == [n]

@@ -67,6 +67,7 @@ def test_the_shapes_of_a_gpu_take_the_same_steps(x64, monkeypatch, n):
 
 
 @pytest.mark.parametrize("apart", [1.0, 30.0, 1e4])
+@pytest.mark.slow
 def test_float32_reaches_a_fixed_point_however_far_apart_the_clusters(apart):
     x, ones = blobs(9001, 8, 5, apart), np.ones(9001)
     found = jb.kmeans.lloyd(x[:12], x, tol=0, max_iter=1000)
