@@ -72,7 +72,7 @@ def density(posterior: Posterior, x: ArrayLike, *, draws: int = 1000) -> Array:
 
     >>> x = [-5.1, -4.9, -5.0, -5.2, 5.0, 5.1, 4.8, 5.2]
     >>> posterior = jb.dp.sample_posterior(jax.random.key(0), jb.DPMixture(), x)
-    >>> grid = np.linspace(-50, 50, 501)
+    >>> grid = np.sinh(np.linspace(-10, 10, 2001))  # A new cluster may lie far away.
     >>> round(float(np.trapezoid(jb.dp.density(posterior, grid), grid)), 3)
     1.0
     """
