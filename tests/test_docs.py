@@ -8,6 +8,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+#: What has to hold once a page has run.
+ENDINGS = {"infinite-mixtures.md": "assert posterior.status == jb.Status.CONVERGED"}
 
 
 def examples(page):
@@ -17,7 +19,8 @@ def examples(page):
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    subprocess.run([sys.executable, "-c", "\n".join(examples(page))], cwd=tmp_path, check=True)
+    program = "\n".join([*examples(page), ENDINGS.get(page.name, "")])
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 
 
 @pytest.mark.slow

@@ -1,7 +1,8 @@
 """Laws of one row given its component. Nothing here knows a mixture or a chain."""
 
+from jbayes.families.bernoulli import Bernoulli
 from jbayes.families.binomial import Binomial
-from jbayes.families.categorical import Bernoulli, Categorical
+from jbayes.families.categorical import Categorical
 from jbayes.families.multinomial import Multinomial
 from jbayes.families.multivariate import MultivariateNormal, TiedNormal
 from jbayes.families.normal import Normal, SphericalNormal

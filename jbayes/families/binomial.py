@@ -10,7 +10,7 @@ from jax import Array
 
 from jbayes import priors
 from jbayes.families import cells
-from jbayes.families.categorical import maximize_odds
+from jbayes.families.bernoulli import maximize_odds
 from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
 from jbayes.families.rules import Rules
 from jbayes.numerics.arrays import ArrayLike, as_float, gram
