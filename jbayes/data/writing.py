@@ -38,17 +38,16 @@ def as_columns(family: Family, rows: Any, axis: int = 1) -> Any:
     elif family.columns is None:
         return rows
     else:
-        arrays = _unstacked(rows, axis)
-        columns = dict(zip(family.columns, arrays, strict=True))
-        levels = list(family.levels_by_column(len(columns)))
+        levels = list(family.levels_by_column(len(family.columns)))
+        columns = dict(zip(family.columns, _unstacked(rows, levels, axis), strict=True))
     named = zip(columns, levels, strict=True)
     coded = {name: own for name, own in named if own and columns[name].dtype != object}
     return EncodedTable(columns, coded) if coded else columns
 
 
-def _unstacked(rows: Any, axis: int) -> Any:
+def _unstacked(rows: Any, levels: list, axis: int) -> Any:
     """The columns. Those of numbers are floats again, if levels beside them made them objects."""
     if rows.dtype != object:
         return jnp.unstack(rows, axis=axis)
-    columns = np.moveaxis(rows, axis, 0)
-    return [c.astype(float) if set(map(type, c.flat)) == {float} else c for c in columns]
+    columns = zip(np.moveaxis(rows, axis, 0), levels, strict=True)
+    return [column if own else column.astype(float) for column, own in columns]

@@ -150,6 +150,14 @@ def test_imputation_gives_back_what_it_was_given(fit):
     close(jb.log_prob(fit.model, codes), jb.log_prob(fit.model, filled))
 
 
+def test_imputed_levels_that_are_floats_are_not_passed_on_as_codes():
+    probs = [[[0.9, 0.1], [0.8, 0.2]], [[0.2, 0.8], [0.3, 0.7]]]
+    model = mixture(jb.Categorical(probs, columns=["a", "b"], levels={"a": [1.0, 2.0]}))
+    filled = jb.impute(model, pd.DataFrame({"a": pd.Categorical([1.0, None]), "b": [0, 1]}))
+    assert filled["a"].tolist() == [1, 2] and filled["b"].dtype == float
+    close(jb.log_likelihood(model, filled), scores(model, [[0, 0], [1, 1]]))
+
+
 def test_conjugate_updates_need_the_levels_from_their_family():
     flat, family = jb.priors.Beta(1, 1), jb.Bernoulli(levels=["no", "yes"])
     same(jb.conjugate.update(flat, ["yes", "yes", None], family=family), [3, 1])
