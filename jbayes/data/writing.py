@@ -15,7 +15,7 @@ def shows_levels(x: Any) -> bool:
     """Whether `x` holds levels as themselves, not as codes."""
     if is_table(x):
         return any(map(shows_levels, columns_of(x).values()))
-    return as_column(x, "x").origin in ("text", "categorical")
+    return as_column(x, "x").shows_levels
 
 
 def with_levels(family: Family, numbers: Any, axis: int = 1) -> Any:

@@ -83,22 +83,22 @@ def as_data(x: ArrayLike, name: str = "x", *, check_spread: bool = True) -> Any:
 
 def _only_column(table: Any, name: str) -> Any:
     """A frame of one column, `(N, 1)`. With more, their order would decide the answer."""
-    places = {f"{name}[{key!r}]": column for key, column in columns_of(table).items()}
-    for place, cells in places.items():
+    columns = columns_of(table)
+    for key, cells in columns.items():
+        place = f"{name}[{key!r}]"
         if (column := as_column(cells, place)).levels:
             raise not_a_number(column, place, "leave it out, or use a mixture of jb.Categorical")
-    numbers = [as_data(column, place) for place, column in places.items()]
-    if len(numbers) > 1 or isinstance(table, dict):
+    if len(columns) > 1 or isinstance(table, dict):
         raise ValueError(
             f"{name} has named columns, but here they go by position: fix their order by passing "
             f"an array, such as np.column_stack([{name}[column] for column in columns])"
         )
-    return numbers[0][:, None]
+    return as_data(column, place)[:, None]
 
 
 def _without_levels(x: Any, name: str) -> Any:
     column = as_column(x, name)
-    if column.origin in ("text", "categorical"):
+    if column.shows_levels:
         raise not_a_number(column, name, "convert it to numbers")
     return column.values
 

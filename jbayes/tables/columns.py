@@ -23,6 +23,11 @@ class Column(NamedTuple):
     levels: tuple | None
     origin: Origin
 
+    @property
+    def shows_levels(self) -> bool:
+        """Whether it came as levels themselves, not as numbers or codes."""
+        return self.origin in ("text", "categorical")
+
     def check_levels(self, place: str) -> None:
         """Refuse to take for levels what only an accident has made text."""
         if self.origin == "text" and self.levels:
