@@ -50,7 +50,7 @@ def as_column(x: Any, place: str, *, in_table: bool = False) -> Column:
     if isinstance(x, Codes) and x.levels is not None:
         return Column(np.asarray(x), x.levels, "encoded")
     if isinstance(x, jax.Array) or (isinstance(x, np.ndarray | np.generic) and not _is_text(x)):
-        return Column(x, None, "array")
+        return Column(x, None, "cells" if x.dtype == object else "array")  # Codes are no objects.
     if hasattr(type(x), "toarray"):
         raise ValueError(f"{place} is a sparse matrix: pass its .toarray(), whose zeros are data")
     if isinstance(x, int | float):
