@@ -45,6 +45,7 @@ def test_earthquake_chains(stationary, values, best):
         close(np.sort(selection[3].model.emissions.rate), [13.134, 19.713, 29.710], atol=0.005)
 
 
+@pytest.mark.slow
 def test_death_notices(reference):
     deaths, days = reference("death_notices").T
     fit = jb.fit(KEY, jb.Mixture(jb.Poisson(), 2), deaths, sample_weight=days)

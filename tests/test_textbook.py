@@ -37,6 +37,7 @@ def test_the_decision_for_each_number_of_heads():
     assert decisions.tolist() == [2] * 5 + [1] * 4 + [0] * 2
 
 
+@pytest.mark.slow
 def test_the_bayes_error_falls_with_the_tosses():
     errors = [jb.decision.bayes_error(coins(n)) for n in (0, 1, 5, 10, 50, 100)]
     close(errors, [0.5, 0.41, 0.306852, 0.2225916, 0.0348060, 0.0061509])
@@ -74,6 +75,7 @@ def test_viterbi():
     close(oracles.path_score(*chain, jb.hmm.viterbi(CYCLE, x)[0]), oracles.best_score(*chain))
 
 
+@pytest.mark.slow
 def test_baum_welch():
     sticky = [[0.7, 0.2, 0.1], [0.1, 0.7, 0.2], [0.2, 0.1, 0.7]]
     start = jb.HMM(DICE, initial=[1, 0, 0], transition=sticky)

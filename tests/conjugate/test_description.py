@@ -45,6 +45,7 @@ def test_gamma_and_dirichlet_intervals():
     close(interval(Dirichlet([1, 2, 5]), 0.5), stats.beta([1, 2, 5], [7, 6, 3]).interval(0.5))
 
 
+@pytest.mark.slow
 def test_normal_intervals_are_the_marginals_of_the_draws():
     low, high = interval(WISHART, 0.8)
     half = np.diag(SCALE) / 2
@@ -57,6 +58,7 @@ def test_normal_intervals_are_the_marginals_of_the_draws():
     close(mean(WISHART).covariance, SCALE / 7)
 
 
+@pytest.mark.slow
 def test_draws_of_the_other_priors():
     averages(sample(KEY, Dirichlet([1e-3, 2e-3, 5e-3]), N), [0.125, 0.25, 0.625])
     averages(sample(KEY, Beta(3, 9), N) < 0.2, stats.beta(3, 9).cdf(0.2))

@@ -87,6 +87,7 @@ def test_a_spread_that_float32_cannot_hold_is_refused():
         jb.fit(KEY, jb.Mixture(jb.Normal(), 2), np.column_stack([E1, 1.7e9 + E0]))
 
 
+@pytest.mark.slow
 def test_an_outlier_gets_a_component_of_its_own():
     fit = fitted(jb.Normal, 3, np.append(10 * Z + noise(1000), 9999999))
     close(fit.model.family.mean, [-0.02535, 9.93484, 9999999], rtol=1e-7, atol=1e-5)
@@ -102,6 +103,7 @@ def test_collinear_columns_and_identical_rows():
         assert np.isfinite(fit.log_likelihood) and fit.status == jb.Status.DEGENERATE
 
 
+@pytest.mark.slow
 def test_a_sound_restart_beats_a_collapsed_one():
     x = np.append(np.repeat([0, 6], 15) + noise(30), [2.0, 2.0, 2.0, 9.5])
     fit = fitted(jb.Normal, 3, x, restarts=30)
@@ -111,6 +113,7 @@ def test_a_sound_restart_beats_a_collapsed_one():
     assert fit.trace[fit.iterations] == fit.objective and np.isnan(fit.trace[fit.iterations + 1])
 
 
+@pytest.mark.slow
 def test_the_start_breaks_a_symmetry():
     close(fitted(jb.Normal, 2, [[-3.0], [-2], [2], [3]]).log_likelihood, -5.675754)
 
@@ -125,6 +128,7 @@ def test_the_cap_is_reported_and_other_data_and_tolerances_compile_nothing(caplo
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_a_prior_may_lower_the_likelihood():
     start, x = jb.Mixture(jb.Categorical([[0.75, 0.25]]), weights=[1]), [0, 0, 0, 1]
     fit = jb.em(start, x, prior={"components": jb.priors.Dirichlet([5, 5])})
@@ -243,6 +247,7 @@ def test_relabelling_by_a_cycle():
 
 
 @pytest.mark.parametrize("family", [jb.Normal, jb.TiedNormal])
+@pytest.mark.slow
 def test_one_tight_column_among_many_keeps_its_variance(family):
     rng, d = np.random.default_rng(0), 150
     labels, x = np.arange(2000) % 2, rng.standard_normal((2000, d), np.float32)

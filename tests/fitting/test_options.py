@@ -128,6 +128,7 @@ def test_a_stationary_start_by_any_optimiser():
     close(fit.model.initial @ fit.model.transition, fit.model.initial)
 
 
+@pytest.mark.slow
 def test_progress_changes_no_result(capsys):
     x, start = jb.datasets.earthquakes(), mixture(jb.Poisson([10, 30]))
     same(jb.em(start, x, progress=True), jb.em(start, x), rtol=0, atol=0)

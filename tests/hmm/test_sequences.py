@@ -49,6 +49,7 @@ def test_whole_sequences_side_by_side_with_traced_lengths():
         close(smoothed[:n], oracles.posterior(model, row[:n])[1], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_draws_follow_the_chain_and_the_posterior():
     states, x = map(np.asarray, jb.sample(KEY, H, 20_000))
     for k in range(2):

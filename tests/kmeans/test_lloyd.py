@@ -79,6 +79,7 @@ def test_float32_reaches_a_fixed_point_however_far_apart_the_clusters(apart):
     assert (jb.kmeans.assign(found.centers, x) == found.labels).all()
 
 
+@pytest.mark.slow
 def test_an_outlier_that_leaves_a_cluster_takes_its_rounding_error_along():
     x = blobs(9001, 8, 5)
     x[-1], start = 1e7, x[:12].copy()

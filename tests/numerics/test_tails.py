@@ -58,6 +58,7 @@ def test_student_interval():
 
 
 @pytest.mark.parametrize("tail", [1e-6, 0.025, 0.499])
+@pytest.mark.slow
 def test_intervals_at_any_size_of_parameter(dtype, tail):
     """Right to what the distribution functions' own accuracy allows, and a few roundings."""
     shapes, limits = np.append(SHAPES[1:], 2.0**-4), np.finfo(dtype)
