@@ -8,6 +8,7 @@ from jbayes.families import (
     Bernoulli,
     Binomial,
     Categorical,
+    Elementwise,
     Family,
     Multinomial,
     MultivariateNormal,
@@ -19,7 +20,6 @@ from jbayes.families import (
 )
 from jbayes.fitting.batches import Batch
 from jbayes.fitting.coordinates import unconstrain
-from jbayes.fitting.expectation_maximization import em, em_step
 from jbayes.fitting.gradient_ascent import optimize
 from jbayes.fitting.gradient_checks import GradientCheck, check_gradients
 from jbayes.fitting.information import standard_errors
@@ -28,14 +28,15 @@ from jbayes.fitting.resampling import bootstrap
 from jbayes.fitting.restarts import fit
 from jbayes.fitting.result import Fit
 from jbayes.fitting.selection import Selection, select
+from jbayes.fitting.single_start import em, em_step
 from jbayes.fitting.streaming import em_stream
-from jbayes.models.markov import HMM
-from jbayes.models.mixture import Mixture
-from jbayes.models.scoring import impute, log_likelihood, log_prob, posterior, sample
+from jbayes.latent.markov import HMM
+from jbayes.latent.mixture import Mixture
 from jbayes.numerics import constraints
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.status import Status
 from jbayes.saving import load, register, save
+from jbayes.scoring import impute, log_likelihood, log_prob, posterior, sample
 
 __all__ = [
     "HMM",
@@ -44,6 +45,7 @@ __all__ = [
     "Binomial",
     "Categorical",
     "DPMixture",
+    "Elementwise",
     "Encoding",
     "Family",
     "Fit",

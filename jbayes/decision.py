@@ -9,15 +9,16 @@ import numpy as np
 from jax import Array
 
 from jbayes.data.dataset import Dataset
-from jbayes.models.mixture import Mixture
-from jbayes.models.scoring import posterior, receive, sample
-from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, matmul
-from jbayes.numerics.blocks import map_blocks, rows_first, running, scan_sum
+from jbayes.fast.blocks import map_blocks, running, scan_sum
+from jbayes.fast.devices import Device
+from jbayes.latent.mixture import Mixture
+from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type, matmul, rows_first
+from jbayes.numerics.checks import require
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.fusion import once, smallest
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities, finite, log
-from jbayes.numerics.verbs import require, shapes, verb
+from jbayes.scoring import receive
+from jbayes.verbs import verb
 
 __all__ = [
     "REJECT",
@@ -46,17 +47,19 @@ def sequential_posterior(mixture: Mixture, x: Any) -> Array:
     return intake.trim(_sequential_posterior(mixture, intake.data))
 
 
-@verb(tuned=True)
-def _sequential_posterior(mixture: Mixture, data: Dataset) -> Array:
+@verb()
+def _sequential_posterior(mixture: Mixture, data: Dataset, device: Device) -> Array:
     def add(before: Array, after: Array) -> Array:
         # Only differences between classes matter, and they keep their digits once centred.
         total = before + after
         return total - finite(total.max(axis=-1, keepdims=True))
 
-    mixture, data = mixture.meet(data)
-    _, workload, size = mixture.arrange(data, shapes())
-    scores = add(map_blocks(mixture.family.kernel(workload).score, data.x, size), jnp.zeros(()))
-    return as_probabilities(jnp.exp(add(running(add, scores), log(mixture.weights))))
+    mixture, data = mixture.checked_with(data)
+    route = mixture.route(data, device)
+    scores = add(
+        map_blocks(mixture.family.on_blocks(route).score, data.x, route.block), jnp.zeros(())
+    )
+    return as_probabilities(jnp.exp(add(running(add, scores), log(mixture.weights)[None])))
 
 
 @verb()
@@ -117,15 +120,15 @@ def bayes_error(mixture: Mixture, loss: ArrayLike = None) -> Array:
     return _bayes_error(mixture, loss, (radices, structure, tuple(leaf.shape for leaf in leaves)))
 
 
-@verb("outcomes", tuned=True)
-def _bayes_error(mixture: Mixture, loss: Any, outcomes: tuple) -> Array:
+@verb("outcomes")
+def _bayes_error(mixture: Mixture, loss: Any, outcomes: tuple, device: Device) -> Array:
     radices, structure, row_shapes = outcomes
-    dtype = float_type(mixture.values())
+    dtype = mixture.dtype
     mixture = cast_floats(mixture, dtype)
     mixture.check()
     costs = _risk(jnp.eye(mixture.size, dtype=dtype), loss)
     total = int(np.prod(radices))
-    size = min(total, shapes().rows_per_block(mixture.size + 2 * len(radices)))
+    size = min(total, device.rows_per_block(mixture.size + 2 * len(radices)))
     places = np.cumprod((1, *radices[:-1])).tolist()
     cuts = list(itertools.accumulate(int(np.prod(shape)) for shape in row_shapes))[:-1]
 
@@ -141,7 +144,9 @@ def _bayes_error(mixture: Mixture, loss: Any, outcomes: tuple) -> Array:
         )
         joint = mixture.weights[:, None] * jnp.exp(mixture.family.log_prob(x).T)
         counted = (number < total) & mixture.family.is_outcome(x)
-        return None, jnp.where(counted, smallest(once(matmul(costs.T, joint))), 0).sum()
+        return None, jnp.where(
+            counted, device.smallest(device.stored(matmul(costs.T, joint))), 0
+        ).sum()
 
     return scan_sum(term, None, jnp.arange(0, total, size))[1]
 
@@ -151,8 +156,10 @@ class Estimate(NamedTuple):
     standard_error: Array
 
 
-@verb("n", tuned=True)
-def estimate_bayes_error(key: Array, mixture: Mixture, n: int, loss: ArrayLike = None) -> Estimate:
+@verb("n")
+def estimate_bayes_error(
+    key: Array, mixture: Mixture, n: int, loss: ArrayLike = None, *, device: Device
+) -> Estimate:
     """`bayes_error` for any family: the mean least risk of `n` drawn rows, and its standard error.
 
     >>> classes = jb.Mixture(jb.Normal([-1, 1], [1, 1]), weights=[0.5, 0.5])
@@ -160,6 +167,9 @@ def estimate_bayes_error(key: Array, mixture: Mixture, n: int, loss: ArrayLike =
     0.16
     """
     check_count(n, "n", 2)
+    mixture, (label_key, row_key) = cast_floats(mixture, mixture.dtype), jax.random.split(key)
     mixture.check()
-    least = _risk(posterior(mixture, sample(key, mixture, n)[1], complete=True), loss).min(axis=1)
+    x = mixture.family.sample(row_key, mixture.draw_labels(label_key, jnp.zeros(n, bool), device))
+    data = Dataset(x, None, None, None, 1, padded=False, complete=True).cleaned(mixture.dtype)
+    least = _risk(mixture.posterior(data, device), loss).min(axis=1)
     return Estimate(least.mean(), least.std(ddof=1) / n**0.5)

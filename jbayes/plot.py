@@ -9,8 +9,8 @@ from jbayes import chain, conjugate, crp, dp
 from jbayes.data.reading import read
 from jbayes.families import Family, Multinomial, MultivariateNormal, Normal, Product
 from jbayes.fitting.result import Fit
-from jbayes.models.markov import HMM
-from jbayes.models.mixture import Mixture
+from jbayes.latent.markov import HMM
+from jbayes.latent.mixture import Mixture
 from jbayes.numerics.arrays import ArrayLike
 from jbayes.numerics.host import as_data
 from jbayes.priors import Dirichlet

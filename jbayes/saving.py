@@ -17,7 +17,8 @@ import jax
 import numpy as np
 
 import jbayes
-from jbayes.conjugate import counts, normals
+from jbayes.bayes.conjugate import counts, normals
+from jbayes.numerics.moments import Summary
 from jbayes.numerics.struct import Struct
 from jbayes.tables.codes import Codes
 from jbayes.tables.encoded import EncodedTable
@@ -41,7 +42,7 @@ _INNER = {
     "dp.GammaPoisson": counts.GammaPoisson,
     "dp.NormalGamma": normals.NormalGamma,
     "dp.NormalWishart": normals.NormalWishart,
-    "dp.Summary": normals.Summary,
+    "dp.Summary": Summary,
 }
 _registered: dict[str, type] = {}
 

@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from jbayes.families import Family
+from jbayes.fast.route import Route
 from jbayes.fitting.coordinates import unconstrain
-from jbayes.fitting.expectation_maximization import em
-from jbayes.fitting.gradient_checks import slope_after_m_steps
-from jbayes.models.markov import HMM
-from jbayes.models.mixture import Mixture
-from jbayes.numerics.arrays import cast_floats, float_type
+from jbayes.fitting.gradient_checks import m_steps, slope_after_m_steps
+from jbayes.fitting.single_start import em
+from jbayes.latent.markov import HMM
+from jbayes.latent.mixture import Mixture
+from jbayes.numerics.arrays import cast_floats, float_type, rows_last
 from jbayes.numerics.status import Status
 
 #: A Monte Carlo mean may lie this many standard errors from its expectation.
@@ -73,6 +74,11 @@ def _check_methods(key: Array, model: Mixture, rows: int, missing: bool) -> tupl
     labels = jnp.arange(k * rows) % k
     own = jax.nn.one_hot(labels, k, dtype=dtype)
     x = jax.tree.map(lambda leaf: leaf.astype(dtype), family.sample(key, labels))
+    kernel = family.on_blocks(Route())
+
+    def statistics(x: Any, weights: Array) -> Any:
+        return kernel.gather(rows_last(x), weights.T)
+
     scores = family.log_prob(x)
     _expect(scores.shape == own.shape, f"log_prob has shape {scores.shape}, not (N, K)", family)
     shapes = (jax.tree.map(jnp.shape, f.values()) for f in (family, family.start(x, k)))
@@ -83,10 +89,11 @@ def _check_methods(key: Array, model: Mixture, rows: int, missing: bool) -> tupl
     shares = jax.nn.softmax(scores / 2)
     early = jax.tree.map(lambda leaf: leaf[:rows], (x, shares))
     late = jax.tree.map(lambda leaf: leaf[rows:], (x, shares))
-    whole = family.statistics(x, shares)
-    parts = jax.tree.map(jnp.add, family.statistics(*early), family.statistics(*late))
-    doubled = jax.tree.map(lambda leaf: leaf / 2, family.statistics(x, 2 * shares))
-    gain = (shares * (family.maximize(whole).log_prob(x) - scores)).sum(axis=1).mean()
+    whole = statistics(x, shares)
+    parts = jax.tree.map(jnp.add, statistics(*early), statistics(*late))
+    doubled = jax.tree.map(lambda leaf: leaf / 2, statistics(x, 2 * shares))
+    improved = m_steps(model, x, shares, 1)
+    gain = (shares * (improved.log_prob(x) - scores)).sum(axis=1).mean()
     left = jax.tree.map(lambda slope: jnp.abs(slope).max(), slope_after_m_steps(model, x, shares))
     holds = {
         "a draw has no finite log_prob": jnp.isfinite(scores).all(),
@@ -100,9 +107,9 @@ def _check_methods(key: Array, model: Mixture, rows: int, missing: bool) -> tupl
     if missing:
         blank = jax.tree.map(lambda leaf: jnp.full_like(leaf, jnp.nan), x)
         both = jax.tree.map(lambda *halves: jnp.concatenate(halves), x, blank)
-        fitted = family.maximize(family.statistics(both, jnp.concatenate([shares, shares])))
-        holds["a missing row does not score 0"] = _close(family.log_prob(blank), 0 * scores)
-        holds["missing rows change the fit"] = _close(fitted, family.maximize(whole))
+        fitted = m_steps(model, both, jnp.concatenate([shares, shares]), 1)
+        holds["a missing row does not score 0"] = (kernel.score(rows_last(blank)) == 0).all()
+        holds["missing rows change the fit"] = _close(fitted, improved)
     return x, OrderedDict(holds)  # JAX would sort a dict
 
 

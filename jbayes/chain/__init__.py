@@ -1,4 +1,4 @@
-"""The recursions of a hidden Markov chain, exact in float32 and parallel along time."""
+"""The recursions of a hidden Markov chain, on plain arrays."""
 
 from jbayes.chain.arrays import filter, log_likelihood, sample_paths, smooth, stationary, viterbi
 

@@ -7,17 +7,19 @@ Every function takes `initial` `(K,)`, the law of the first step; `transition` `
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.chain import likelihood, marginals
 from jbayes.chain.stationarity import stationary_law
-from jbayes.chain.stream import Chain, Emissions, Steps, Stream, as_flags
-from jbayes.chain.viterbi import best_paths, draw_paths
+from jbayes.fast import chains, likelihood
+from jbayes.fast.devices import Device
+from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, as_flags
 from jbayes.numerics.arrays import ArrayLike, float_type
-from jbayes.numerics.blocks import require_each
+from jbayes.numerics.checks import require_each
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.verbs import shapes, verb
+from jbayes.verbs import verb
 
 
-def _prepare(initial: Array, transition: Array, log_emissions: Array) -> tuple[Chain, Stream]:
+def _prepare(
+    initial: Array, transition: Array, log_emissions: Array, device: Device
+) -> tuple[Chain, Stream]:
     arrays = [jnp.asarray(array) for array in (initial, transition, log_emissions)]
     initial, transition, rows = (array.astype(float_type(arrays)) for array in arrays)
     if initial.ndim != 1:
@@ -39,56 +41,67 @@ def _prepare(initial: Array, transition: Array, log_emissions: Array) -> tuple[C
     if transition.ndim == 3:
         steps = steps._replace(transition=jnp.pad(transition, ((0, 1), (0, 0), (0, 0))))
     chain = Chain(initial, transition if transition.ndim == 2 else None, Emissions())
-    return chain, Stream(steps, len(rows), k, shapes())
+    return chain, chains.stream_of(steps, device)
 
 
-@verb(tuned=True)
-def log_likelihood(initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike) -> Array:
+@verb()
+def log_likelihood(
+    initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike, device: Device
+) -> Array:
     """log P(rows), summed over all paths. Its gradient in `log_emissions` is `smooth`.
 
     >>> print(f"{jb.chain.log_likelihood([0.5, 0.5], np.eye(2), [[0, -120], [-150, 0]]):.3f}")
     -120.693
     """
-    return likelihood.total(*_prepare(initial, transition, log_emissions))
+    return likelihood.total(*_prepare(initial, transition, log_emissions, device))
 
 
-@verb(tuned=True)
-def filter(initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike) -> Array:
+@verb()
+def filter(
+    initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike, device: Device
+) -> Array:
     """`(T, K)` values of P(state at t | rows up to t).
 
     >>> print(jb.chain.filter([0.5, 0.5], np.eye(2), [[0, -120], [-150, 0]]).round(3))
     [[1. 0.]
      [0. 1.]]
     """
-    return marginals.beliefs(*_prepare(initial, transition, log_emissions))
+    return chains.beliefs(*_prepare(initial, transition, log_emissions, device))
 
 
-@verb(tuned=True)
-def smooth(initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike) -> Array:
+@verb()
+def smooth(
+    initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike, device: Device
+) -> Array:
     """`(T, K)` values of P(state at t | all rows).
 
     >>> print(jb.chain.smooth([0.5, 0.5], np.eye(2), [[0, -120], [-150, 0]]).round(3))
     [[0. 1.]
      [0. 1.]]
     """
-    return marginals.posterior(*_prepare(initial, transition, log_emissions))
+    return chains.posterior(*_prepare(initial, transition, log_emissions, device))
 
 
-@verb(tuned=True)
+@verb()
 def viterbi(
-    initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike
+    initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike, device: Device
 ) -> tuple[Array, Array]:
     """The most probable path `(T,)`, and log P(path, rows).
 
     >>> print(jb.chain.viterbi([0.5, 0.5], np.eye(2), [[0, -120], [-150, 0]])[0])
     [1 1]
     """
-    return best_paths(*_prepare(initial, transition, log_emissions), add=True)
+    return chains.best_paths(*_prepare(initial, transition, log_emissions, device), add=True)
 
 
-@verb("n", tuned=True)
+@verb("n")
 def sample_paths(
-    key: Array, initial: ArrayLike, transition: ArrayLike, log_emissions: ArrayLike, n: int
+    key: Array,
+    initial: ArrayLike,
+    transition: ArrayLike,
+    log_emissions: ArrayLike,
+    n: int,
+    device: Device,
 ) -> Array:
     """`(n, T)` draws from P(path | rows).
 
@@ -96,7 +109,7 @@ def sample_paths(
     >>> print(jb.chain.sample_paths(key, [0.5, 0.5], np.eye(2), [[0, -120], [-150, 0]], 1))
     [[1 1]]
     """
-    return draw_paths(key, *_prepare(initial, transition, log_emissions), n)
+    return chains.draw_paths(key, *_prepare(initial, transition, log_emissions, device), n)
 
 
 @verb()

@@ -1,4 +1,7 @@
-"""The forward recursion: predict, weigh by the evidence, normalise."""
+"""The forward algorithm, in logarithms: weigh the prediction by the evidence, and predict again.
+
+States run along the first axis. The steps take any further axes, so `fast/` can run them in lanes.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,80 +9,51 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.chain.arithmetic import MAX_PLUS, SCALED, Log
-from jbayes.chain.relay import Recursion, relay
-from jbayes.chain.stream import Chain, Steps, Track, along_steps, as_block
-from jbayes.numerics.fusion import largest, once
-from jbayes.numerics.logspace import finite, log
+from jbayes.numerics.arrays import rows_first, rows_last
+from jbayes.numerics.logspace import finite, logsumexp
 
 
-class Filtered(NamedTuple):
-    """One chunk of the recursion, in its arithmetic. Leaves are `(..., chunk, lanes)`."""
+class Trellis(NamedTuple):
+    """Sequences, one after another along the last axis, and the chain that runs through them."""
 
-    #: The law of each state given the rows so far.
-    belief: Array
-    #: log P(row | earlier rows).
-    increment: Array
-    #: The law of each next state, if the arithmetic `keeps_predictions`.
-    prediction: Any
-
-
-def shared_matrix(arithmetic: Log, chain: Chain) -> Any:
-    """The encoded transition matrix, or None if each step brings its own."""
-    return None if chain.transition is None else arithmetic.encode(chain.transition)[..., None]
+    #: `(K,)`.
+    log_initial: Array
+    #: `(K, K, T)`: from state i at step t to state j at the next.
+    log_transition: Array
+    #: `(K, T)`.
+    log_emission: Array
+    #: `(T,)`: whether a step starts a sequence, and whether it ends one.
+    first: Array
+    last: Array
 
 
-def matrix_of(arithmetic: Log, shared: Any, own: Any) -> Array:
-    return arithmetic.encode(own) if shared is None else shared
+def scan_in_time(step: Callable, carry: Any, inputs: Any, reverse: bool = False) -> Any:
+    """The outputs of `lax.scan` along the last axis."""
+    return rows_last(lax.scan(step, carry, rows_first(inputs), reverse=reverse)[1])
 
 
-def forward(
-    arithmetic: Log, chain: Chain, track: Track, report: Callable[[Steps, Filtered], Any]
-) -> tuple[Any, Array]:
-    """Stack `report` over the chunks. Also says if they are right, as in log space they are."""
-    score, matrix = chain.emissions.scorer(), shared_matrix(arithmetic, chain)
-    log_initial = log(chain.initial)[:, None, None]
-    states, dtype = len(chain.initial), chain.initial.dtype
+def update(log_prediction: Array, log_emission: Array) -> tuple[Array, Array]:
+    """Bayes' rule: log P(state | rows so far), and log P(this row | earlier rows)."""
+    # Shifting the emissions first keeps an outlier from rounding the prediction away.
+    peak = lax.stop_gradient(log_prediction + log_emission).max(axis=0)
+    joint = log_prediction + (log_emission - finite(peak)[None])
+    rest = logsumexp(joint)
+    return joint - finite(rest)[None], peak + rest
 
-    def step(matrix: Any, message: tuple, inputs: tuple) -> tuple[tuple, Filtered]:
-        (prediction, doubt), (evidence, last, transition) = message, inputs
-        belief, normalizer = arithmetic.update(prediction, evidence)
-        following = arithmetic.predict(belief, matrix_of(arithmetic, matrix, transition))
-        following = once(jnp.where(last, arithmetic.one, following))
-        doubt = arithmetic.doubt(doubt, following, normalizer)
-        kept = following if arithmetic.keeps_predictions(states) else None
-        return (following, doubt), Filtered(belief, arithmetic.to_log(normalizer), kept)
 
-    def run(message: Array, steps: Steps) -> tuple[Array, Filtered, Array]:
-        # Only what depends on the step before is left inside the scan.
-        scores = score(as_block(steps.rows)).reshape(states, *steps.live.shape)
-        scores = jnp.where(steps.live, scores, 0) + jnp.where(steps.first, log_initial, 0)
-        shift = once(largest(lax.stop_gradient(scores)))
-        inputs = (arithmetic.from_log(scores - finite(shift)), steps.last, steps.transition)
-        parts, best = (message[:states], message[states:]), arithmetic is MAX_PLUS
-        parts, now = along_steps(step, matrix, parts, inputs, track.layout, differentiable=best)
-        return jnp.concatenate(parts), now, shift
+def predict(log_belief: Array, log_transition: Array) -> Array:
+    """log P(next state | rows so far)."""
+    return logsumexp(log_belief[:, None] + log_transition)
 
-    def chunk(message: Array, steps: Steps) -> tuple[Array, Any]:
-        message, now, shift = run(message, steps)
-        safe = ~jnp.isnan(message[states:]).any()
-        now = now._replace(increment=now.increment + shift)
-        return message, (report(steps, now), safe)
 
-    def respond(message: Array, steps: Steps) -> tuple[Array, Array]:
-        message, now, _ = run(message, steps)
-        return message, now.increment.sum(axis=0)
+def forward(trellis: Trellis) -> tuple[Array, Array]:
+    """The results of `update` at every step, `(K, T)` and `(T,)`."""
 
-    def combine(message: Array, responses: Array, scales: Array) -> tuple[Array, Array]:
-        weights, scale = arithmetic.update(message, scales)
-        return arithmetic.predict(weights, responses), scale
+    def step(log_prediction: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
+        first, log_emission, log_transition = inputs
+        log_prediction = jnp.where(first, trellis.log_initial, log_prediction)
+        log_belief, increment = update(log_prediction, log_emission)
+        return predict(log_belief, log_transition), (log_belief, increment)
 
-    recursion = Recursion(chunk, arithmetic.agree, False, is_sound=lambda out: out[1].all())
-    if arithmetic is not SCALED:
-        basis = log(jnp.eye(states, dtype=dtype))[..., None]
-        recursion = recursion._replace(respond=respond, basis=basis, combine=combine)
-    blank = arithmetic.blank(states, track.layout.lanes, dtype)
-    (reports, _), right = relay(
-        recursion, track.steps, track, blank, may_give_up=arithmetic is SCALED
-    )
-    return reports, right
+    inputs = trellis.first, trellis.log_emission, trellis.log_transition
+    return scan_in_time(step, trellis.log_initial, inputs)

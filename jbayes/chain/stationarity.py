@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from jbayes.numerics.arrays import matmul
 from jbayes.numerics.batching import anywhere
-from jbayes.numerics.verbs import require
+from jbayes.numerics.checks import require
 
 
 def long_run(transition: Array) -> Array:

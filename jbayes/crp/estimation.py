@@ -10,8 +10,9 @@ from jbayes.crp.harmonic import harmonic
 from jbayes.crp.parameters import as_parameters, as_sizes
 from jbayes.crp.partitions import log_prob
 from jbayes.numerics.arrays import ArrayLike, float_type
+from jbayes.numerics.checks import require
 from jbayes.numerics.status import Result, Status
-from jbayes.numerics.verbs import require, verb
+from jbayes.verbs import verb
 
 
 class Estimate(Result):

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.numerics.arrays import ArrayLike, float_type
-from jbayes.numerics.verbs import require
+from jbayes.numerics.checks import require
 
 
 def as_parameters(concentration: ArrayLike, discount: ArrayLike) -> tuple[Array, Array]:

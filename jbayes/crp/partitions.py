@@ -5,9 +5,10 @@ from jax import Array
 
 from jbayes.crp.parameters import as_parameters, as_sizes
 from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.checks import require
 from jbayes.numerics.host import check_count
 from jbayes.numerics.special import log_rising
-from jbayes.numerics.verbs import require, verb
+from jbayes.verbs import verb
 
 
 @verb()

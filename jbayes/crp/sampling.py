@@ -8,7 +8,7 @@ from jbayes.crp.parameters import as_parameters
 from jbayes.numerics.arrays import ArrayLike
 from jbayes.numerics.draws import log_beta
 from jbayes.numerics.host import check_count
-from jbayes.numerics.verbs import verb
+from jbayes.verbs import verb
 
 
 @verb("n")

@@ -7,7 +7,7 @@ from jbayes.crp.harmonic import expm1_over, harmonic
 from jbayes.crp.parameters import as_counts, as_parameters
 from jbayes.numerics.arrays import ArrayLike
 from jbayes.numerics.host import check_count
-from jbayes.numerics.verbs import verb
+from jbayes.verbs import verb
 
 
 @verb()

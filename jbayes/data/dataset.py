@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,16 @@ from jax import Array
 
 from jbayes.families import Family
 from jbayes.numerics.arrays import num_rows, where_rows
-from jbayes.numerics.blocks import require_each, require_weights
+from jbayes.numerics.checks import require, require_each, require_weights
 from jbayes.numerics.sharding import num_parts, row_at, split
 from jbayes.numerics.struct import Struct, static
-from jbayes.numerics.verbs import require
+
+
+class Tally(NamedTuple):
+    #: The weighted number of rows, and the number of rows that have weight.
+    weight: Array
+    rows: Array
+    labelled: bool
 
 
 class Dataset(Struct):
@@ -44,6 +50,10 @@ class Dataset(Struct):
         return math.prod(self.shape)
 
     @property
+    def cells(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.x))
+
+    @property
     def stretches(self) -> int:
         return self.size // self.period
 
@@ -68,7 +78,7 @@ class Dataset(Struct):
     def flags(self) -> tuple[Array, Array, Array]:
         """For each row: whether it starts a sequence, ends one, and is real."""
         n = self.size
-        if self.is_ragged:
+        if self.is_ragged and len(self.lengths) > 1:
             ends = jnp.cumsum(self.lengths)
             live = jnp.arange(n) < ends[-1]
             first = jnp.zeros(n, bool).at[ends - self.lengths].set(True, mode="drop") | ~live
@@ -85,6 +95,13 @@ class Dataset(Struct):
         starts = jnp.arange(0, self.size, self.period)
         lengths = jnp.full_like(starts, self.period) if self.lengths is None else self.lengths
         return starts + lengths, lengths
+
+    def progress(self, rows: Array, dtype: Any) -> Array:
+        """How far through its sequence each of these rows is, from 0 to 1."""
+        ends, lengths = self.ends()
+        unit = jnp.searchsorted(ends - lengths, rows, side="right") - 1
+        time = rows - (ends - lengths)[unit]
+        return time.astype(dtype) / jnp.maximum(lengths[unit], time + 1).astype(dtype)
 
     def concatenated(self) -> "Dataset":
         """Concrete sequences, one after another on the host, with their lengths."""
@@ -127,21 +144,19 @@ class Dataset(Struct):
         sums = jax.ops.segment_sum(values, piece, pieces, indices_are_sorted=True)
         owner = jnp.zeros(pieces, unit.dtype).at[piece].set(unit)
         return (
-            jnp.where(owner == jnp.arange(units)[:, None], sums, 0).sum(axis=1)
+            jnp.where(owner[None] == jnp.arange(units)[:, None], sums, 0).sum(axis=1)
             if units <= 16
             else jax.ops.segment_sum(sums, owner, units)
         )
 
-    def totals(self, dtype: Any) -> tuple[Array, Array]:
-        """The weighted number of rows, and the number of rows that have weight."""
-        units = self.stretches
+    def tally(self, dtype: Any) -> Tally:
+        labelled = self.labels is not None
         if self.weight is None:
-            rows = jnp.asarray(
-                units * self.period if self.lengths is None else self.lengths.sum(), dtype
-            )
-            return rows, rows
+            rows = jnp.asarray(self.size if self.lengths is None else self.lengths.sum(), dtype)
+            return Tally(rows, rows, labelled)
         lengths = self.period if self.lengths is None else self.lengths.astype(dtype)
-        return (self.weight * lengths).sum(), ((self.weight > 0).astype(dtype) * lengths).sum()
+        counted = (self.weight > 0).astype(dtype)
+        return Tally((self.weight * lengths).sum(), (counted * lengths).sum(), labelled)
 
     def cleaned(self, dtype: Any) -> "Dataset":
         """With floats of one type, and a real row in place of whatever pads a batch."""
@@ -149,7 +164,7 @@ class Dataset(Struct):
         data = self.replace(x=x, weight=weight)
         if not self.padded or self.lengths is None:
             return data
-        live = jnp.arange(self.period) < self.lengths[:, None]
+        live = jnp.arange(self.period)[None] < self.lengths[:, None]
         spare = row_at(x, self.lengths.argmax())
         x = jax.tree.map(lambda leaf, spare: where_rows(live, leaf, spare[0]), x, spare)
         return data.replace(

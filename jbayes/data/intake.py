@@ -20,6 +20,8 @@ from jbayes.tables.frames import from_records, is_table
 _FEW_CELLS = 16 * FEW_ROWS
 #: Longer data take longer to work through than to compile for.
 _MOST_PADDED = 1 << 20
+#: `Sequences` of up to this many rows come in just two shapes, however many they are.
+_SHORT = 1280
 
 
 class Intake(NamedTuple):
@@ -76,8 +78,9 @@ def take_in(
         family = family.adapted(_real_rows(data), _rows_that_count(data))
     if concrete and family.knows_codes:
         family.refuse_unseen(_real_rows(data), _rows_that_count(data), "x")
-    if pad and not packed.period and concrete and not is_traced((labels, weight)):
-        data = _bucketed(data, units, sequential, k)
+    short = packed.lengths is not None and not packed.padded and shape[0] <= _SHORT
+    if pad and (short or not packed.period) and concrete and not is_traced((labels, weight)):
+        data = _bucketed(data, units, sequential, k, short)
     return Intake(family, data, shape[0], units)
 
 
@@ -110,7 +113,8 @@ def _find_gaps(isnan: Callable, x: Any, lengths: Any) -> Any:
     if lengths is None:
         return isnan(x).any()
     return (
-        isnan(x).any(axis=tuple(range(2, x.ndim))) & (np.arange(x.shape[1]) < lengths[:, None])
+        isnan(x).any(axis=tuple(range(2, x.ndim)))
+        & (np.arange(x.shape[1])[None] < lengths[:, None])
     ).any()
 
 
@@ -143,15 +147,21 @@ def _rows_that_count(data: Dataset) -> Any:
     return np.repeat(np.asarray(data.weight) != 0, np.clip(lengths, 0, data.period))
 
 
-def _bucketed(data: Dataset, units: int, sequential: bool, k: int) -> Dataset:
+def _bucketed(data: Dataset, units: int, sequential: bool, k: int, short: bool) -> Dataset:
     rows, leaves = data.shape[0], jax.tree.leaves(data.x)
     on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
     cells = sum(leaf.size for leaf in leaves)
     stays = rows > FEW_ROWS or cells > _FEW_CELLS or any(len(x.devices()) > 1 for x in on_device)
     if rows > _MOST_PADDED or (on_device and stays):
         return data
-    size = padded_size(rows, k * (cells // rows + k * sequential))
-    data = padded(data, size, 1 << (units - 1).bit_length(), sequential)
+    size, units = (
+        padded_size(rows, k * (cells // rows + k * sequential)),
+        1 << (units - 1).bit_length(),
+    )
+    if short:
+        data, size = data.concatenated(), _SHORT // 2 if rows <= _SHORT // 2 else _SHORT
+        units = max(units, size // 2)
+    data = padded(data, size, units, sequential)
     if on_device and on_device[0].committed:
         return data.replace(x=jax.device_put(data.x, on_device[0].sharding))
     return data

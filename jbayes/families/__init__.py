@@ -3,6 +3,7 @@
 from jbayes.families.bernoulli import Bernoulli
 from jbayes.families.binomial import Binomial
 from jbayes.families.categorical import Categorical
+from jbayes.families.elementwise import Elementwise
 from jbayes.families.multinomial import Multinomial
 from jbayes.families.multivariate import MultivariateNormal, TiedNormal
 from jbayes.families.normal import Normal, SphericalNormal
@@ -14,6 +15,7 @@ __all__ = [
     "Bernoulli",
     "Binomial",
     "Categorical",
+    "Elementwise",
     "Family",
     "Multinomial",
     "MultivariateNormal",

@@ -8,18 +8,20 @@ import numpy as np
 from jax import Array
 
 from jbayes import priors
-from jbayes.families import cells
 from jbayes.families.categorical import Categorical
-from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
+from jbayes.families.elementwise import Elementwise
+from jbayes.families.protocol import is_count
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import ArrayLike, gram
-from jbayes.numerics.blocks import require_each
+from jbayes.fast import counts
+from jbayes.fast.route import Kernel, Route
+from jbayes.numerics.arrays import ArrayLike, by_column
+from jbayes.numerics.checks import require_each
 from jbayes.numerics.constraints import PROBABILITY
 from jbayes.numerics.logspace import log
 from jbayes.numerics.parameters import parameter
 
 
-class Bernoulli(BlockFamily):
+class Bernoulli(Elementwise):
     """P(1) = probs, with `probs` `(K,)`, or `(K, D)` for independent columns.
 
     Of two `levels`, such as "no" and "yes", the second is the 1.
@@ -30,33 +32,27 @@ class Bernoulli(BlockFamily):
 
     probs: ArrayLike = parameter(PROBABILITY)
 
-    discrete = True
-    reads_text = True
+    discrete = reads_text = takes_zero = True
     conjugate = priors.Beta
 
     @property
     def alphabet(self) -> int:
         return 2
 
-    def start(self, x: Array, k: int) -> Self:
-        cells.expect_rank(x, (1, 2), self)
-        return self.replace(probs=jnp.full((k, *x.shape[1:]), 0.5, x.dtype))
-
     def check_data(self, x: Array, name: str) -> None:
         require_each(lambda x: is_count(x, 2), x, name, "cells are 0, 1, or NaN if missing")
 
-    def kernel(self, workload: Workload) -> Kernel:
-        probs = cells.by_column(self.probs)
-        product = cells.log_product(log(jnp.hstack([probs, 1 - probs])))
+    def log_density(self, x: Array) -> Array:
+        return jnp.where(x == 1, log(self.probs), log(1 - self.probs))
 
-        def outcomes(block: Array) -> Array:
-            x = block.reshape(-1, block.shape[-1])
-            return jnp.stack([x == 1, x == 0]).reshape(-1, x.shape[1]).astype(x.dtype)
+    def cell_statistics(self, x: Array) -> tuple:
+        return x, 1 - x
 
-        def gather(block: Array, weights: Array) -> tuple[Array, ...]:
-            return tuple(jnp.split(gram(weights, outcomes(block)), 2, axis=1))
-
-        return Kernel(lambda block: product(outcomes(block)), gather)
+    def kernel(self, route: Route) -> Kernel:
+        plain = super().kernel(route)
+        return (
+            counts.binomial(by_column(self.probs), None, plain, route) if route.expands else plain
+        )
 
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
         return self.replace(probs=maximize_odds(self.probs, statistics, rules))
@@ -83,9 +79,7 @@ class Bernoulli(BlockFamily):
         return self._codes().predict_cells(x, posterior)
 
 
-def maximize_odds(probs: Array, counts: tuple[Array, Array], rules: Rules) -> Array:
+def maximize_odds(probs: Array, outcomes: tuple[Array, Array], rules: Rules) -> Array:
     """The M-step from weighted successes and failures, under an optional Beta prior."""
-    yes, no = (part.reshape(probs.shape) for part in counts)
-    if prior := rules.prior.get("probs"):
-        yes, no = yes + (prior.a - 1), no + (prior.b - 1)
+    yes, no = rules.with_prior("probs", [part.reshape(probs.shape) for part in outcomes])
     return rules.keep("probs", probs, PROBABILITY.odds(yes, no, probs))

@@ -9,22 +9,21 @@ import numpy as np
 from jax import Array
 
 from jbayes import priors
-from jbayes.families import cells
 from jbayes.families.bernoulli import maximize_odds
-from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
+from jbayes.families.elementwise import Elementwise
+from jbayes.families.protocol import is_count
 from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import ArrayLike, as_float, gram
-from jbayes.numerics.blocks import require_each
+from jbayes.fast import counts
+from jbayes.fast.route import Kernel, Route
+from jbayes.numerics.arrays import ArrayLike, as_float, by_column, leading
+from jbayes.numerics.checks import require, require_each
 from jbayes.numerics.constraints import PROBABILITY
-from jbayes.numerics.fusion import once
-from jbayes.numerics.logspace import log
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.special import deviance, stirling_error
 from jbayes.numerics.tails import beta_cdf
-from jbayes.numerics.verbs import require
 
 
-class Binomial(BlockFamily):
+class Binomial(Elementwise):
     """P(x) = C(trials, x) probs^x (1 - probs)^(trials - x).
 
     `probs` is `(K,)`, or `(K, D)` for independent columns. `trials` is one number, or one for
@@ -37,7 +36,7 @@ class Binomial(BlockFamily):
     probs: ArrayLike = parameter(PROBABILITY)
     trials: ArrayLike = dataclasses.field(kw_only=True)
 
-    discrete = True
+    discrete = takes_zero = True
     conjugate = priors.Beta
 
     def __post_init__(self) -> None:
@@ -45,12 +44,11 @@ class Binomial(BlockFamily):
         self._settle(trials=as_float(self.trials))
 
     def start(self, x: Array, k: int) -> Self:
-        cells.expect_rank(x, (1, 2), self)
         if self.trials.shape not in ((), x.shape[1:]):
             raise ValueError(
                 f"trials has shape {self.trials.shape}: give one number, or one for each column"
             )
-        return self.replace(probs=jnp.full((k, *x.shape[1:]), 0.5, x.dtype))
+        return super().start(x, k)
 
     def check_constants(self, name: str) -> None:
         whole = is_count(self.trials, jnp.inf) & (self.trials >= 0)
@@ -58,42 +56,28 @@ class Binomial(BlockFamily):
 
     def check_data(self, x: Array, name: str) -> None:
         rule = "successes are whole numbers from 0 to trials, and NaN marks a missing cell"
-        require_each(lambda x: is_count(x, jnp.inf) & ~(x > self.trials), x, name, rule)
+        require_each(lambda x: is_count(x, jnp.inf) & ~(x > leading(self.trials, x)), x, name, rule)
 
-    def kernel(self, workload: Workload) -> Kernel:
-        probs, trials = cells.by_column(self.probs), self.trials.reshape(-1, 1)
-        product = cells.log_product(log(jnp.hstack([probs, 1 - probs])))
+    def log_density(self, x: Array) -> Array:
+        n, p = self.trials, self.probs
+        orders = stirling_error(n) - stirling_error(x) - stirling_error(n - x)
+        return orders - (deviance(x, n * p) + deviance(n - x, n * (1 - p)))
 
-        def outcomes(block: Array) -> tuple[Array, Array]:
-            x, seen = cells.split_gaps(block, workload)
-            return x, jnp.where(seen, trials - x, 0)
+    def cell_statistics(self, x: Array) -> tuple:
+        return x, self.trials - x
 
-        def exact(yes: Array, no: Array) -> Array:
-            def one(p: Array) -> Array:
-                n, p = yes + no, p[:, None]
-                return -(deviance(yes, n * p) + deviance(no, n * (1 - p))).sum(axis=0)
-
-            constant = stirling_error(yes + no) - stirling_error(yes) - stirling_error(no)
-            shared = once(constant.sum(axis=0))
-            return cells.each_component(one, (probs,), yes.size, workload) + shared
-
-        def expanded(yes: Array, no: Array) -> Array:
-            both = jnp.concatenate([yes, no])
-            return product(both) + (cells.log_factorials(yes + no) - cells.log_factorials(both))
-
-        modest = cells.is_modest(trials.mean()) if workload.large else None
-        route = cells.either(modest, expanded, exact)
-
-        def gather(block: Array, weights: Array) -> tuple[Array, ...]:
-            return tuple(gram(weights, part) for part in outcomes(block))
-
-        return Kernel(lambda block: route(*outcomes(block)), gather)
+    def kernel(self, route: Route) -> Kernel:
+        plain, probs = super().kernel(route), by_column(self.probs)
+        return counts.binomial(probs, self.trials, plain, route) if route.expands else plain
 
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
         return self.replace(probs=maximize_odds(self.probs, statistics, rules))
 
     def sample(self, key: Array, labels: Array) -> Array:
-        return jax.random.binomial(key, self.trials, self.probs[labels]).astype(int)
+        probs = self.probs[labels]
+        return jax.random.binomial(key, jnp.broadcast_to(self.trials, probs.shape), probs).astype(
+            int
+        )
 
     def cdf(self, x: Array) -> Array:
         return self._tail(x, upper=False)
@@ -102,13 +86,14 @@ class Binomial(BlockFamily):
         return self._tail(x, upper=True)
 
     def _tail(self, x: Array, upper: bool) -> Array:
-        count = jnp.floor(jnp.asarray(x, self.probs.dtype))[:, None]
-        a, b = jnp.maximum(count + 1, 1), jnp.maximum(self.trials - count, 1)
-        tail = beta_cdf(a, b, self.probs, upper=not upper)
-        return jnp.select([count < 0, count >= self.trials], [float(upper), 1.0 - upper], tail)
+        family, x = self.against(x)
+        count, trials = jnp.floor(x), family.trials
+        a, b = jnp.maximum(count + 1, 1), jnp.maximum(trials - count, 1)
+        tail = beta_cdf(a, b, family.probs, upper=not upper)
+        return jnp.where(count < 0, float(upper), jnp.where(count >= trials, 1.0 - upper, tail))
 
     def expectation(self) -> Array:
-        return self.trials * self.probs
+        return leading(self.trials, self.probs) * self.probs
 
     def outcomes(self) -> np.ndarray:
         return np.broadcast_to(np.asarray(self.trials) + 1, self.probs.shape[1:])

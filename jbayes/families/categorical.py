@@ -9,17 +9,17 @@ import numpy as np
 from jax import Array
 
 from jbayes import priors
-from jbayes.families import cells
-from jbayes.families.protocol import BlockFamily, Kernel, Workload, is_count
+from jbayes.families.protocol import Family, is_count
 from jbayes.families.rules import Rules
+from jbayes.fast.counts import log_product, split_gaps
+from jbayes.fast.route import Kernel, Route
 from jbayes.numerics import draws
-from jbayes.numerics.arrays import ArrayLike, einsum, gram, is_traced, matmul
-from jbayes.numerics.blocks import require_each
+from jbayes.numerics.arrays import ArrayLike, by_column, einsum, gram, is_traced, leading, matmul
+from jbayes.numerics.checks import require, require_each
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.logspace import log
 from jbayes.numerics.parameters import Parameter, parameter
 from jbayes.numerics.struct import static
-from jbayes.numerics.verbs import require
 from jbayes.tables.columns import unseen
 
 #: Beyond this many symbols, looking codes up beats multiplying by their indicators.
@@ -28,7 +28,7 @@ _INDICATED = 32
 _MOST_INFERRED = 1_000_000
 
 
-class Categorical(BlockFamily):
+class Categorical(Family):
     """P(x) = probs[k, x] for codes from 0; `probs` is `(K, V)`, or `(K, D, V)` for D columns.
 
     `num_symbols` is one number or one for each column, whose `probs` are then padded with zeros.
@@ -100,7 +100,10 @@ class Categorical(BlockFamily):
         return _padding(self.num_symbols, self.seen)
 
     def own_parameters(self) -> dict[str, Parameter]:
-        return {"probs": super().own_parameters()["probs"]._replace(padding=self._padding)}
+        own, padding = super().own_parameters(), self._padding
+        if padding is not False and self.probs is not None:
+            padding = leading(padding, self.probs)
+        return own | {"probs": own["probs"]._replace(padding=padding)}
 
     @property
     def knows_codes(self) -> bool:
@@ -124,7 +127,7 @@ class Categorical(BlockFamily):
                 raise ValueError(_unseen(place, codes, int(new.argmax()), known, levels or ()))
 
     def start(self, x: Array, k: int) -> Self:
-        cells.expect_rank(x, (1, 2), self)
+        self.check_rank(x)
         if self._sizes.shape not in ((), x.shape[1:]):
             raise ValueError(
                 f"num_symbols has {self._sizes.size} entries: give one for each column"
@@ -138,50 +141,52 @@ class Categorical(BlockFamily):
             rule = (
                 "entries past num_symbols must be 0, as must those of unseen codes unless seen=None"
             )
-            require(~self._padding | (self.probs == 0), f"{name}.probs", rule, self.probs)
+            require(
+                jnp.where(self._padding, self.probs == 0, True), f"{name}.probs", rule, self.probs
+            )
 
     def check_data(self, x: Array, name: str) -> None:
         rule = (
             f"codes are whole numbers from 0 and below {self._sizes}, and NaN marks a missing one"
         )
-        require_each(lambda x: is_count(x, self._sizes.astype(x.dtype)), x, name, rule)
+        require_each(lambda x: is_count(x, self._sizes), x, name, rule)
 
-    def kernel(self, workload: Workload) -> Kernel:
-        k, symbols = len(self.probs), self.probs.shape[-1]
-        table = log(cells.by_column(self.probs))
-        product = cells.log_product(table)
+    def _looks_up(self, route: Route) -> bool:
+        return self.probs.shape[-1] > _INDICATED and not route.device.wide
+
+    def kernel(self, route: Route) -> Kernel:
+        table, symbols = by_column(self.probs), self.probs.shape[-1]
 
         def indicators(block: Array) -> Array:
             x = block.reshape(-1, 1, block.shape[-1])
-            matches = x == jnp.arange(symbols, dtype=x.dtype)[:, None]
+            matches = x == jnp.arange(symbols, dtype=x.dtype)[None, :, None]
             return matches.reshape(-1, x.shape[-1]).astype(x.dtype)
 
         def places(block: Array) -> Array:
             """Each cell's column in the table, or one past the last if it is missing."""
-            x, seen = cells.split_gaps(block, workload)
-            return jnp.where(
-                seen, x.astype(int) + symbols * jnp.arange(len(x))[:, None], table.shape[1]
-            )
+            x, seen = split_gaps(block, route)
+            place = x.astype(int) + symbols * jnp.arange(len(x))[:, None]
+            return jnp.where(seen, place, table.shape[1])
 
         def score(block: Array) -> Array:
             if symbols <= _INDICATED:
-                return product(indicators(block))
-            return table.T.at[places(block)].get(mode="fill", fill_value=0).sum(axis=0).T
+                return log_product(table, indicators(block))
+            return logs.at[places(block)].get(mode="fill", fill_value=0).sum(axis=0).T
 
         def gather(block: Array, weights: Array) -> Array:
-            if symbols <= _INDICATED or workload.wide:
+            if not self._looks_up(route):
                 return gram(weights, indicators(block)).reshape(self.probs.shape)
-            counts = jnp.zeros((table.shape[1], k), weights.dtype)
-            return counts.at[places(block)].add(weights.T, mode="drop").T.reshape(self.probs.shape)
+            counts = jnp.zeros_like(logs).at[places(block)].add(weights.T, mode="drop")
+            return counts.T.reshape(self.probs.shape)
 
+        logs = log(table).T
         return Kernel(score, gather)
 
-    def width(self, workload: Workload) -> int:
-        looked_up = self.probs.shape[-1] > _INDICATED and not workload.wide
-        return self.probs[..., 0].size if looked_up else self.probs[0].size
+    def width(self, route: Route) -> int:
+        return self.probs[..., 0].size if self._looks_up(route) else self.probs[0].size
 
     def maximize_under(self, statistics: Array, rules: Rules) -> Self:
-        fixed = rules.mask("probs", self.probs) | self._padding
+        fixed = rules.mask("probs", self.probs) | self.parameters()["probs"].padding
         rules = rules.replace(fixed={"probs": fixed})
         return self.replace(probs=rules.probabilities("probs", self.probs, statistics))
 
@@ -190,7 +195,7 @@ class Categorical(BlockFamily):
             return super().log_prior(rules)
         allowed = ~np.atleast_2d(self._padding)
         full = jnp.broadcast_to(rules.prior["probs"].concentration, self.probs.shape)
-        full, probs, sizes = cells.by_column(full), cells.by_column(self.probs), allowed.sum(axis=1)
+        full, probs, sizes = by_column(full), by_column(self.probs), allowed.sum(axis=1)
         total: Array | float = 0
         for size in set(sizes.tolist()):
             places = np.flatnonzero(allowed & (sizes == size)[:, None]).reshape(-1, size)
@@ -203,12 +208,14 @@ class Categorical(BlockFamily):
         return draws.categorical(key, tables, rows)
 
     def cdf(self, x: Array) -> Array:
-        return self._mass(np.arange(self.probs.shape[-1]) <= jnp.asarray(x)[..., None])
+        return self._mass(jnp.less_equal, x)
 
     def survival(self, x: Array) -> Array:
-        return self._mass(np.arange(self.probs.shape[-1]) > jnp.asarray(x)[..., None])
+        return self._mass(jnp.greater, x)
 
-    def _mass(self, chosen: ArrayLike) -> Array:
+    def _mass(self, compare: Any, x: ArrayLike) -> Array:
+        x = jnp.asarray(x)[..., None]
+        chosen = compare(leading(np.arange(self.probs.shape[-1]), x), x)
         return einsum("n...v,k...v->nk...", chosen.astype(self.probs.dtype), self.probs)
 
     def expectation(self) -> Array:
@@ -223,7 +230,7 @@ class Categorical(BlockFamily):
     def coordinates(self, x: Array, weights: Array) -> Array:
         slots = min(int(self._sizes.max()), _INDICATED)
         x = x.reshape(len(x), -1, 1)
-        matches = (x % slots == jnp.arange(slots, dtype=x.dtype)).astype(x.dtype)
+        matches = (x % slots == jnp.arange(slots, dtype=x.dtype)[None, None]).astype(x.dtype)
         return jnp.where(jnp.isnan(x), x, matches).reshape(len(x), -1)
 
 

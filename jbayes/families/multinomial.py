@@ -9,19 +9,19 @@ import numpy as np
 from jax import Array
 
 from jbayes import priors
-from jbayes.families import cells
-from jbayes.families.protocol import BlockFamily, Kernel, Workload
+from jbayes.families.protocol import Family
 from jbayes.families.rules import Rules
+from jbayes.fast import counts
+from jbayes.fast.route import Kernel, Route, each_component
 from jbayes.numerics.arrays import ArrayLike, as_float, gram, matmul
+from jbayes.numerics.checks import require
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.fusion import once
-from jbayes.numerics.logspace import divide, log
+from jbayes.numerics.logspace import divide
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.special import deviance, stirling_error
-from jbayes.numerics.verbs import require
 
 
-class Multinomial(BlockFamily):
+class Multinomial(Family):
     """P(x) = n! prod(probs^x / x!) for a row of counts with total n; `probs` is `(K, V)`.
 
     The law is conditional on each row's total, so a row with missing cells is a multinomial over
@@ -37,6 +37,7 @@ class Multinomial(BlockFamily):
 
     discrete = True
     conjugate = priors.Dirichlet
+    ranks = (2,)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,53 +50,49 @@ class Multinomial(BlockFamily):
             raise ValueError("the rows have no one total: set it, as in family.replace(trials=20)")
         return self.trials
 
-    def start(self, x: Array, k: int) -> Self:
-        cells.expect_rank(x, (2,), self)
-        return self.replace(probs=jnp.full((k, x.shape[1]), 1 / x.shape[1], x.dtype))
-
     def check_constants(self, name: str) -> None:
         if self.trials is None:
             return
         whole = (self.trials >= 0) & (self.trials % 1 == 0)
         require(whole, f"{name}.trials", "it must be a whole number from 0", self.trials)
 
-    def _share_seen(self, seen: Array, workload: Workload) -> Array:
+    def _share_seen(self, seen: Array, route: Route) -> Array:
         """`(K, n)`: the probability of each row's observed cells."""
-        if workload.complete:
+        if route.complete:
             return self.probs.sum(axis=1, keepdims=True)
         return matmul(self.probs, seen.astype(self.probs.dtype))
 
-    def kernel(self, workload: Workload) -> Kernel:
-        product = cells.log_product(log(self.probs))
-
-        def exact(x: Array, seen: Array, share: Array) -> Array:
+    def kernel(self, route: Route) -> Kernel:
+        def exact(block: Array) -> Array:
             def one(probs: Array, share: Array) -> Array:
-                return -cells.sum_seen(deviance(x, probs[:, None] * divide(total, share)), seen)
+                expected = probs[:, None] * divide(total, share)[None]
+                return orders - jnp.where(seen, deviance(x, expected), 0).sum(axis=0)
 
-            total = x.sum(axis=0)
-            shared = once(stirling_error(total) - stirling_error(x).sum(axis=0))
-            return cells.each_component(one, (self.probs, share), x.size, workload) + shared
+            x, seen = counts.split_gaps(block, route)
+            total, shares = x.sum(axis=0), self._share_seen(seen, route)
+            orders = route.device.stored(stirling_error(total) - stirling_error(x).sum(axis=0))
+            return each_component(one, (self.probs, shares), x.size, route.device)
 
-        def expanded(x: Array, seen: Array, share: Array) -> Array:
-            total = x.sum(axis=0)
-            orders = cells.log_factorials(total[None]) - cells.log_factorials(x)
-            return product(x) - total * jnp.log(jnp.where(share > 0, share, 1)) + orders
+        def expanded(block: Array) -> Array:
+            x, seen = counts.split_gaps(block, route)
+            total, share = x.sum(axis=0, keepdims=True), self._share_seen(seen, route)
+            orders = counts.log_factorials(total) - counts.log_factorials(x)
+            kept = total * jnp.log(jnp.where(share > 0, share, 1))
+            return counts.log_product(self.probs, x) - kept + orders
 
         def score(block: Array) -> Array:
-            x, seen = cells.split_gaps(block, workload)
             # The expansion's error grows with the total, the log-probability with the alphabet.
-            modest = cells.is_modest(x.sum(axis=0).max() / len(x)) if workload.large else None
-            return cells.either(modest, expanded, exact)(x, seen, self._share_seen(seen, workload))
+            size = jnp.nansum(block, axis=0).max() / len(block)
+            return counts.if_modest(size, expanded, exact)(block)
 
         def gather(block: Array, weights: Array) -> Array:
-            x, seen = cells.split_gaps(block, workload)
-            counts = gram(weights, x)
-            if workload.complete:
-                return counts
-            scale = divide(weights * x.sum(axis=0), self._share_seen(seen, workload))
-            return counts + self.probs * matmul(scale, (~seen).astype(x.dtype).T)
+            x, seen = counts.split_gaps(block, route)
+            if route.complete:
+                return gram(weights, x)
+            scale = divide(weights * x.sum(axis=0, keepdims=True), self._share_seen(seen, route))
+            return gram(weights, x) + self.probs * matmul(scale, (~seen).astype(x.dtype).T)
 
-        return Kernel(score, gather)
+        return Kernel(score if route.expands else exact, gather)
 
     def maximize_under(self, statistics: Array, rules: Rules) -> Self:
         return self.replace(probs=rules.probabilities("probs", self.probs, statistics))
@@ -106,8 +103,8 @@ class Multinomial(BlockFamily):
     def sample_like(self, key: Array, labels: Array, x: Array) -> Array:
         probs = jnp.where(jnp.isnan(x), 0, self.probs[labels])
         probs = divide(probs, probs.sum(axis=1, keepdims=True))
-        counts = jax.random.multinomial(key, jnp.nansum(x, axis=1), probs, dtype=x.dtype)
-        return jnp.where(jnp.isnan(x), x, counts)
+        drawn = jax.random.multinomial(key, jnp.nansum(x, axis=1), probs, dtype=x.dtype)
+        return jnp.where(jnp.isnan(x), x, drawn)
 
     def expectation(self) -> Array:
         return self._total * self.probs
@@ -119,7 +116,7 @@ class Multinomial(BlockFamily):
         return x.sum(axis=1) == self.trials
 
     def predict_cells(self, x: Array, posterior: Array) -> Array:
-        share = self._share_seen(~jnp.isnan(x.T), Workload()).T
+        share = self._share_seen(~jnp.isnan(x.T), Route()).T
         usual = jnp.nan if self.trials is None else self.trials
         totals = divide(jnp.nansum(x, axis=1, keepdims=True), share, usual)
         return matmul(posterior * totals, self.probs)

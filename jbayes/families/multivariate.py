@@ -7,20 +7,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes import priors
-from jbayes.families import cells, moments, quadratic
-from jbayes.families.moments import Moments
+from jbayes.families import correlated
+from jbayes.families.floors import spike_credit, variance_floor
 from jbayes.families.normal import Normal
-from jbayes.families.protocol import BlockFamily, Kernel, Workload
+from jbayes.families.protocol import Family
 from jbayes.families.rules import Rules
+from jbayes.fast import quadratic
+from jbayes.fast.devices import CPU
+from jbayes.fast.route import Kernel, Route, each_component
 from jbayes.numerics import covariances
-from jbayes.numerics.arrays import ArrayLike, einsum, matmul
+from jbayes.numerics.arrays import ArrayLike, einsum, leading, matmul
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.constraints import COVARIANCE, POSITIVE, REAL
 from jbayes.numerics.logspace import divide
+from jbayes.numerics.moments import Moments, column_moments
 from jbayes.numerics.parameters import parameter
 
 
-class MultivariateNormal(BlockFamily):
+class MultivariateNormal(Family):
     """N(mean, covariance), with `mean` `(K, D)` and `covariance` `(K, D, D)`.
 
     >>> family = jb.MultivariateNormal([[0.0, 0.0]], [[[1.0, 0.5], [0.5, 1.0]]])
@@ -33,69 +37,60 @@ class MultivariateNormal(BlockFamily):
     covariance: ArrayLike = parameter(COVARIANCE)
 
     conjugate = priors.NormalInverseWishart
+    ranks = (2,)
 
     @property
     def _matrices(self) -> Array:
         """`(K, D, D)`, or `(1, D, D)` if tied."""
         return self.covariance.reshape(-1, *self.covariance.shape[-2:])
 
+    def _for_each(self, matrices: Array) -> Array:
+        return jnp.broadcast_to(matrices, (*self.mean.shape, self.mean.shape[1]))
+
+    def _pooled(self, values: Array) -> Array:
+        """A value for each component -> one for each of `_matrices`."""
+        return values.sum(axis=0, keepdims=True) if len(self._matrices) == 1 else values
+
     @property
-    def _variances(self) -> Array:
-        return jnp.broadcast_to(covariances.diagonal(self.covariance), self.mean.shape)
+    def _margins(self) -> Normal:
+        variances = jnp.broadcast_to(covariances.diagonal(self.covariance), self.mean.shape)
+        return Normal().replace(mean=self.mean, variance=variances)
 
-    def start(self, x: Array, k: int) -> Self:
-        cells.expect_rank(x, (2,), self)
-        eye = jnp.eye(x.shape[1], dtype=x.dtype)
-        covariance = eye if self.own_parameters()["covariance"].shared else jnp.stack([eye] * k)
-        return self.replace(mean=jnp.zeros((k, len(eye)), x.dtype), covariance=covariance)
-
-    def scaled_to(self, x: Array, weights: Array) -> Self:
-        mean, variance = moments.column_moments(x, weights)
-        return self.replace(mean=self.mean + mean, covariance=self.covariance * variance)
-
-    def _expands(self, workload: Workload) -> bool:
+    def _expands(self, route: Route) -> bool:
         """Whether enough components share the products of columns to pay for making them."""
         k, d = self.mean.shape
-        return workload.large and (len(self._matrices) == 1 or d <= 8 * k)
+        return route.expands and (len(self._matrices) == 1 or d <= 8 * k)
 
-    def kernel(self, workload: Workload) -> Kernel:
-        whitener = covariances.whitener(self._matrices)
-        whole = quadratic.centered(self.mean, whitener, workload)
-        if self._expands(workload):
-            whole = quadratic.expanded(self.mean, self._matrices, whitener, whole).kernel()
-        if workload.complete:
+    def kernel(self, route: Route) -> Kernel:
+        whitener = self._for_each(covariances.whitener(self._matrices))
+        whole = correlated.complete_rows(self.mean, whitener, route.device)
+        if self._expands(route):
+            whole = quadratic.full(self.mean, self._matrices, whole)
+        if route.complete:
             return whole
-        gappy = quadratic.marginal(self.mean, self._matrices, workload)
+        gappy = correlated.rows_with_gaps(self.mean, self._for_each(self._matrices), route.device)
         return Kernel(
             lambda x: fast_or_exact(~jnp.isnan(x).any(), whole.score, gappy.score, x),
             lambda x, w: fast_or_exact(~jnp.isnan(x).any(), whole.gather, gappy.gather, x, w),
         )
 
-    def width(self, workload: Workload) -> int:
+    def width(self, route: Route) -> int:
         d = self.mean.shape[1]
-        paired = self._expands(workload) and len(self._matrices) > 1
-        return 8 * d * d if not workload.complete else d * d // 4 + d if paired else d
+        paired = self._expands(route) and len(self._matrices) > 1
+        return 8 * d * d if not route.complete else d * d // 4 + d if paired else d
 
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
-        count, first, second = statistics
-        matrices, d = self._matrices, self.mean.shape[1]
-        degrees = quadratic.pooled_like(matrices, count)
+        rows, matrices, d = statistics.summary(), self._matrices, self.mean.shape[1]
+        degrees, scatter = self._pooled(rows.count), 0
         if prior := rules.prior.get("mean"):
-            gap, strength = prior.mean - self.mean, jnp.broadcast_to(prior.count, count.shape)
-            pull = strength[:, None] * gap
-            degrees = quadratic.pooled_like(matrices, count + 1) + prior.df + d + 1
-            count, first = count + strength, first + pull
-            second += prior.scale + quadratic.pooled_like(matrices, _outer(pull, gap))
-        mean = self.mean + self._best_shift(divide(first, count[:, None]), rules)
-        shift = mean - self.mean
-        explained = _outer(shift, 2 * first - count[:, None] * shift)
-        scatter = second - quadratic.pooled_like(matrices, explained)
+            degrees = self._pooled(rows.count + 1) + prior.df + d + 1
+            scatter, rows = leading(prior.scale, matrices), prior.joined_with(rows, self.mean)
+        mean = self.mean + self._best_shift(rows.mean, rules)
+        scatter += self._pooled(rows.scatter_about(mean - self.mean))
         floor = jnp.broadcast_to(rules.floor.get("covariance", jnp.finfo(mean.dtype).tiny), (d,))
         fitted = covariances.make_definite(divide(scatter, degrees[:, None, None], matrices), floor)
-        covariance = rules.keep(
-            "covariance", self.covariance, fitted.reshape(self.covariance.shape)
-        )
-        return self.replace(mean=mean, covariance=covariance)
+        fitted = fitted.reshape(self.covariance.shape)
+        return self.replace(mean=mean, covariance=rules.keep("covariance", self.covariance, fitted))
 
     def _best_shift(self, shift: Array, rules: Rules) -> Array:
         """Given the present covariance, free entries of a mean make up for the fixed ones."""
@@ -104,10 +99,12 @@ class MultivariateNormal(BlockFamily):
 
         def one(covariance: Array, shift: Array, fixed: Array) -> Array:
             held = jnp.where(fixed, shift, jnp.nan)[:, None]
-            return shift - quadratic.condition(0 * shift, covariance, held)[1][:, 0]
+            return shift - correlated.condition(0 * shift, covariance, held)[1][:, 0]
 
-        matrices = jnp.broadcast_to(self._matrices, (*shift.shape, shift.shape[1]))
-        return jax.vmap(one)(matrices, shift, rules.mask("mean", self.mean))
+        return jax.vmap(one)(self._for_each(self._matrices), shift, rules.mask("mean", self.mean))
+
+    def is_far_from(self, other: Self) -> Array:
+        return self._margins.is_far_from(other._margins)
 
     def log_prior(self, rules: Rules) -> Array | float:
         if (prior := rules.prior.get("mean")) is None:
@@ -115,11 +112,16 @@ class MultivariateNormal(BlockFamily):
         of_means = prior.log_density_mean(self.mean, self.covariance)
         return of_means.sum() + prior.log_density_spread(self.covariance).sum()
 
-    def units(self) -> dict[str, Array]:
-        return super().units() | {"mean": jnp.sqrt(self._variances)}
+    def scaled_to(self, x: Array, weights: Array) -> Self:
+        mean, variance = column_moments(x, weights)
+        covariance = self.covariance * leading(variance, self.covariance)
+        return self.replace(mean=self.mean + mean[None], covariance=covariance)
 
-    def floors(self, x: Array, present: Array, rough: bool) -> dict[str, Array]:
-        return {"covariance": moments.variance_floor(x, present, rough)}
+    def units(self) -> dict[str, Array]:
+        return super().units() | {"mean": jnp.sqrt(self._margins.variance)}
+
+    def floors(self, x: Array, present: Array) -> dict[str, Array]:
+        return {"covariance": variance_floor(x, present)}
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
         floor, variances = rules.floor["covariance"], covariances.diagonal(self._matrices)
@@ -128,12 +130,8 @@ class MultivariateNormal(BlockFamily):
         singular = covariances.is_singular(self._matrices)[:, None]
         flat = POSITIVE.is_collapsed(variances, floor)
         collapsed = free & (flat | (singular & (given_earlier < 1e-3 * variances)))
-        counts = quadratic.pooled_like(self._matrices, counts)
-        credit = moments.spike_credit(given_earlier, collapsed, counts, floor)
-        return (free & (flat | singular)).any(), credit
-
-    def is_far_from(self, other: Self) -> Array:
-        return moments.has_moved_far(self.mean, self._variances, other.mean, other._variances)
+        credit = spike_credit(given_earlier, collapsed, self._pooled(counts), floor)
+        return jnp.broadcast_to((free & (flat | singular)).any(axis=1), counts.shape), credit
 
     def sample(self, key: Array, labels: Array) -> Array:
         def one(row: tuple[Array, Array]) -> Array:
@@ -145,20 +143,20 @@ class MultivariateNormal(BlockFamily):
         return lax.map(one, (labels, noise), batch_size=max(1, (1 << 22) // factors[0].size))
 
     def cdf(self, x: Array) -> Array:
-        return Normal(self.mean, self._variances).cdf(x)
+        return self._margins.cdf(x)
 
     def survival(self, x: Array) -> Array:
-        return Normal(self.mean, self._variances).survival(x)
+        return self._margins.survival(x)
 
     def expectation(self) -> Array:
         return self.mean
 
     def predict_cells(self, x: Array, posterior: Array) -> Array:
         def one(mean: Array, covariance: Array) -> Array:
-            return mean[:, None] + quadratic.condition(mean, covariance, x.T)[1]
+            return mean[:, None] + correlated.condition(mean, covariance, x.T)[1]
 
-        matrices = jnp.broadcast_to(self._matrices, (*self.mean.shape, x.shape[1]))
-        guesses = cells.each_component(one, (self.mean, matrices), x.shape[1] * x.size, Workload())
+        parameters = self.mean, self._for_each(self._matrices)
+        guesses = each_component(one, parameters, x.shape[1] * x.size, CPU)
         return einsum("nk,kdn->nd", posterior, guesses)
 
 
@@ -170,7 +168,3 @@ class TiedNormal(MultivariateNormal):
     """
 
     covariance: ArrayLike = parameter(COVARIANCE, shared=True)
-
-
-def _outer(left: Array, right: Array) -> Array:
-    return left[:, :, None] * right[:, None]

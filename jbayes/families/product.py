@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.families.protocol import BlockFamily, Family, Kernel, Workload
-from jbayes.families.rules import Rules
+from jbayes.families.protocol import Family
+from jbayes.families.rules import Rules, Sample
+from jbayes.fast.route import Kernel, Route
 from jbayes.numerics.parameters import prefixed
 
 
-class Product(BlockFamily):
+class Product(Family):
     """Independent parts given the component. Data are a dict or a data frame, read by name.
 
     >>> family = jb.Product(rt=jb.Normal([0.0], [1.0]), correct=jb.Bernoulli([0.5]))
@@ -44,6 +45,10 @@ class Product(BlockFamily):
 
     def _each(self, function: Callable[[str, Family], Any]) -> dict[str, Any]:
         return {name: function(name, part) for name, part in self.parts.items()}
+
+    def _by_path(self, function: Callable[[str, Family], dict]) -> dict[str, Any]:
+        found = (prefixed(name, function(name, part)) for name, part in self.parts.items())
+        return functools.reduce(operator.or_, found)
 
     def _keys(self, key: Array) -> dict[str, Array]:
         return dict(zip(self.parts, jax.random.split(key, len(self.parts)), strict=True))
@@ -82,36 +87,54 @@ class Product(BlockFamily):
     def check_rules(self, name: str, rules: Rules) -> None:
         self._each(lambda column, part: part.check_rules(f"{name}.{column}", rules.under(column)))
 
-    def kernel(self, workload: Workload) -> Kernel:
-        kernels = self._each(lambda _, part: part.kernel(workload)).items()
+    def kernel(self, route: Route) -> Kernel:
+        kernels = self._each(lambda _, part: part.on_blocks(route)).items()
         return Kernel(
             lambda block: functools.reduce(jnp.add, (k.score(block[name]) for name, k in kernels)),
             lambda block, w: {name: kernel.gather(block[name], w) for name, kernel in kernels},
         )
 
-    def width(self, workload: Workload) -> int:
-        return max(part.width(workload) for part in self.parts.values())
+    def width(self, route: Route) -> int:
+        return max(part.width(route) for part in self.parts.values())
 
     def maximize_under(self, statistics: dict, rules: Rules) -> Self:
-        return self.with_children(
-            self._each(lambda name, part: part.maximize_under(statistics[name], rules.under(name)))
-        )
+        return self.improve(statistics, rules, self.first_memory())[0]
+
+    @property
+    def passes(self) -> int:
+        return max(part.passes for part in self.parts.values())
+
+    def first_memory(self) -> dict:
+        return self._each(lambda _, part: part.first_memory())
+
+    def improve(self, statistics: dict, rules: Rules, memory: dict) -> tuple[Self, Self, Any, Any]:
+        found = self._each(lambda k, part: part.improve(statistics[k], rules.under(k), memory[k]))
+        best, trial, memory, again = ({k: own[i] for k, own in found.items()} for i in range(4))
+        wanted = functools.reduce(operator.or_, again.values())
+        return self.with_children(best), self.with_children(trial), memory, wanted
 
     def log_prior(self, rules: Rules) -> Array | float:
         return sum(part.log_prior(rules.under(name)) for name, part in self.parts.items())
 
-    def floors(self, x: dict, present: Array, rough: bool) -> dict[str, Array]:
-        floors = self._each(lambda name, part: prefixed(name, part.floors(x[name], present, rough)))
-        return {path: floor for found in floors.values() for path, floor in found.items()}
+    def units(self) -> dict[str, Array]:
+        return self.units_under(Rules())
+
+    def units_under(self, rules: Rules) -> dict[str, Array]:
+        return self._by_path(lambda name, part: part.units_under(rules.under(name)))
+
+    def floors(self, x: dict, present: Array) -> dict[str, Array]:
+        return self._by_path(lambda name, part: part.floors(x[name], present))
+
+    def samples(self, x: dict, weights: Array) -> dict[str, Sample]:
+        return self._by_path(lambda name, part: part.samples(x[name], weights))
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
         spikes = self._each(lambda name, part: part.spikes(counts, rules.under(name)))
         collapsed, credits = map(jnp.stack, zip(*spikes.values(), strict=True))
-        return collapsed.any(), credits.sum()
+        return collapsed.any(axis=0), credits.sum()
 
-    def is_far_from(self, other: Self) -> Array | None:
-        far = jax.tree.leaves(self._each(lambda name, part: part.is_far_from(other[name])))
-        return jnp.stack(far).any() if far else None
+    def named_like(self, other: Any) -> Self:
+        return self.with_children(self._each(lambda k, part: part.named_like(other and other[k])))
 
     def sample(self, key: Array, labels: Array) -> dict:
         keys = self._keys(key)

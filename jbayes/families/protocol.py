@@ -1,78 +1,41 @@
 """What a family has to provide, and what it may."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.families.moments import column_moments, spike_credit
-from jbayes.families.rules import Rules
-from jbayes.numerics.arrays import einsum, float_type
-from jbayes.numerics.batching import fast_or_exact
-from jbayes.numerics.blocks import require_each, rows_first, rows_last
-from jbayes.numerics.constraints import NONNEGATIVE, POSITIVE
+from jbayes.families import newton, probing
+from jbayes.families.rules import Rules, Sample
+from jbayes.fast.route import Kernel, Route
+from jbayes.numerics.arrays import by_column, einsum, float_type, leading, rows_first, rows_last
+from jbayes.numerics.checks import require, require_each
+from jbayes.numerics.constraints import SIMPLEX
+from jbayes.numerics.moments import column_moments
 from jbayes.numerics.parameters import Parameterized
 from jbayes.numerics.struct import static
-from jbayes.numerics.verbs import require
 from jbayes.tables.cells import as_levels
-
-
-class Workload(NamedTuple):
-    """What is known about the data while tracing."""
-
-    #: No cell is missing.
-    complete: bool = False
-    #: There is enough of it for a second, faster route to be worth compiling.
-    large: bool = False
-    #: The device prefers matrix products to indexing.
-    wide: bool = False
-
-
-class Kernel(NamedTuple):
-    """A family at work on blocks whose row axis is last, with its set-up done once."""
-
-    #: block -> `(K, n)` log-probabilities.
-    score: Callable[[Any], Array]
-    #: block, `(K, n)` weights -> statistics.
-    gather: Callable[[Any, Array], Any]
-    #: If it chooses a route for each block, the choice, so that a pass can make it once instead.
-    routes: "Routes | None" = None
-
-
-class Routes(NamedTuple):
-    """Two kernels for one job."""
-
-    #: Whether the fast one is accurate for the present parameters.
-    accurate: Array
-    fast: Kernel
-    #: Turns the sum of what the fast one gathers into statistics.
-    finish: Callable[[Any], Any]
-    exact: Kernel
-
-    def kernel(self) -> Kernel:
-        def score(block: Any) -> Array:
-            if self.fast.score is self.exact.score:
-                return self.exact.score(block)
-            return fast_or_exact(self.accurate, self.fast.score, self.exact.score, block)
-
-        def gather(*inputs: Any) -> Any:
-            def fast() -> Any:
-                return self.finish(self.fast.gather(*inputs))
-
-            return fast_or_exact(self.accurate, fast, lambda: self.exact.gather(*inputs))
-
-        return Kernel(score, gather, self)
 
 
 class Family(Parameterized):
     """The law of one row under each of K components.
 
-    A subclass declares its parameters with `jb.parameter` and writes `start`, `log_prob`,
-    `sample`, `statistics` and `maximize`. The other methods have defaults. Data reach a family as
-    floats with the rows first and NaN in missing cells.
+    A subclass declares its parameters with `jb.parameter` and writes `log_prob`. All else is
+    optional. Data reach a family as floats with the rows first and NaN in missing cells.
+
+    >>> class Laplace(jb.Family):
+    ...     location: jax.Array = jb.parameter(jb.constraints.REAL)
+    ...     scale: jax.Array = jb.parameter(jb.constraints.POSITIVE)
+    ...
+    ...     def log_prob(self, x):
+    ...         location, scale = self.location[None], self.scale[None]
+    ...         return -jnp.abs(x[:, None] - location) / scale - jnp.log(2 * scale)
+    >>> fit = jb.fit(jax.random.key(0), jb.Mixture(Laplace(), 1), [100, 200, np.nan, 700])
+    >>> print(fit.model.components.location.round(), fit.model.components.scale.round())
+    [200.] [200.]
     """
 
     #: The names of the columns, in the parameters' order. A fit to a data frame sets them.
@@ -86,6 +49,8 @@ class Family(Parameterized):
     reads_text: ClassVar[bool] = False
     #: The class of the conjugate prior, if `maximize_under` can use one.
     conjugate: ClassVar[Any] = None
+    #: The numbers of axes that data can have.
+    ranks: ClassVar[tuple[int, ...]] = (1, 2)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,6 +59,144 @@ class Family(Parameterized):
             columns = columns or tuple(levels)
             levels = [levels.get(name) for name in columns]
         self._settle(columns=None if columns is None else tuple(columns), levels=as_levels(levels))
+
+    @classmethod
+    def depth_of(cls, method: str) -> float:
+        """How far up from this class `method` is written; infinite if only the default is."""
+        owners = (i for i, c in enumerate(cls.__mro__) if method in vars(c) and c is not Family)
+        return next(owners, math.inf)
+
+    @classmethod
+    def writes(cls, method: str) -> bool:
+        return cls.depth_of(method) < math.inf
+
+    # The law.
+
+    def log_prob(self, x: Any) -> Array:
+        """`(N, K)` log-probabilities with all constants. Missing cells are marginalised."""
+        return self.kernel(Route()).score(self._block(x)).T
+
+    def kernel(self, route: Route) -> Kernel:
+        """`log_prob` and `statistics` for blocks whose row axis is last, if that is faster."""
+        raise NotImplementedError(f"{type(self).__name__} has no log_prob")
+
+    def width(self, route: Route) -> int:
+        """About how many numbers scoring holds for each row. It decides the size of blocks."""
+        return max(math.prod(p.value.shape[1:]) for p in self.parameters().values())
+
+    def sample(self, key: Array, labels: Array) -> Any:
+        """One row from each of the components that `labels`, `(N,)`, names."""
+        raise NotImplementedError(f"{type(self).__name__} has no sample")
+
+    def sample_like(self, key: Array, labels: Array, x: Any) -> Any:
+        """`sample`, with the missing cells of `x` and anything else that the law conditions on."""
+        return jnp.where(jnp.isnan(x), x, self.sample(key, labels).astype(x.dtype))
+
+    def cdf(self, x: Array) -> Array:
+        """`(N, K)` values of P(X <= x), or `(N, K, D)` for each column by itself."""
+        raise NotImplementedError(f"{type(self).__name__} has no cdf")
+
+    def survival(self, x: Array) -> Array:
+        """`(N, K)` values of P(X > x). Override it to be accurate in the upper tail."""
+        return 1 - self.cdf(x)
+
+    def expectation(self) -> Any:
+        """The mean row of each component, `(K, ...)`."""
+        raise NotImplementedError(f"{type(self).__name__} has no expectation")
+
+    def predict_cells(self, x: Any, posterior: Array) -> Any:
+        """The best guess at each missing cell, given the rest and `(N, K)` probabilities."""
+        return einsum("nk,k...->n...", posterior, self.expectation())
+
+    def outcomes(self) -> Any:
+        """Shaped like a row: how many values from 0 each cell can take."""
+        raise ValueError(f"{type(self).__name__} has no finite support: use estimate_bayes_error")
+
+    def is_outcome(self, x: Any) -> Array | bool:
+        """Which of the rows that `outcomes` allows can be drawn."""
+        return True
+
+    # The M-step. Without a closed form, it is Newton's method.
+
+    def statistics(self, x: Any, weights: Array) -> Any:
+        """A pytree of sums over rows under `(N, K)` weights. It may depend on the parameters."""
+        return self.kernel(Route()).gather(self._block(x), jnp.asarray(weights).T)
+
+    def maximize(self, statistics: Any) -> Self:
+        """Parameters that give the weighted rows at least the present log-likelihood."""
+        return self.maximize_under(statistics, Rules())
+
+    def maximize_under(self, statistics: Any, rules: Rules) -> Self:
+        """`maximize`, for a closed form that knows of fixed entries, priors and floors."""
+        raise NotImplementedError(f"{type(self).__name__} has no closed form: use jb.em_step")
+
+    def is_far_from(self, other: Self) -> Array | bool:
+        """Whether statistics gathered here are too coarse to give `other`."""
+        return False
+
+    def log_prior(self, rules: Rules) -> Array | float:
+        values = self.values()
+        return sum(prior.log_density(values[name]).sum() for name, prior in rules.prior.items())
+
+    @property
+    def has_closed_form(self) -> bool:
+        """A parent's does not serve a subclass that changes the formula."""
+        formula = min(self.depth_of("log_prob"), self.depth_of("log_density"))
+        inherited = self.writes("maximize_under") and self.depth_of("maximize_under") <= formula
+        return inherited or self.writes("maximize")
+
+    # Starts, units and collapse. The defaults find out from a sample of the rows.
+
+    def start(self, x: Any, k: int) -> Self:
+        """A copy with valid parameters of the right shapes for `k` components and data like `x`."""
+        self.check_rank(x)
+        return self.with_values(probing.neutral_values(self, x, k))
+
+    def scaled_to(self, x: Any, weights: Array) -> Self:
+        """The result of `start`, moved to the data's units."""
+        return self if self.has_closed_form else probing.best_guess(self, x, weights)
+
+    def coordinates(self, x: Any, weights: Array) -> Array:
+        """`(N, F)` numbers without units, whose distances tell k-means which rows are alike."""
+        if self.discrete:
+            return jnp.sqrt(by_column(x))  # about the same spread at every count
+        mean, variance = column_moments(by_column(x), weights)
+        return (by_column(x) - mean[None]) / jnp.sqrt(variance)[None]
+
+    def units(self) -> dict[str, Array]:
+        """For each parameter, the size of a large change in its `constraint.root`."""
+        return {name: p.constraint.unit(p.value) for name, p in self.parameters().items()}
+
+    def floors(self, x: Any, present: Array) -> dict[str, Array]:
+        """Lower bounds on variances, from the `present` rows."""
+        return {}
+
+    def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
+        """Which components have collapsed, and the log-likelihood that is owed to that alone."""
+        return probing.spikes(self, counts, rules)
+
+    # Data and their checks.
+
+    def check_data(self, x: Any, name: str) -> None:
+        """`require` that every cell is possible or missing. `x` may have extra leading axes."""
+        if self.discrete:
+            rule = "counts are whole numbers from 0, and NaN marks a missing one"
+            require_each(lambda x: is_count(x, jnp.inf), x, name, rule)
+        else:
+            rule = "data must be finite, and NaN marks a missing cell"
+            require_each(lambda x: ~jnp.isinf(x), x, name, rule)
+
+    def check_rank(self, x: Array) -> None:
+        if x.ndim not in self.ranks:
+            shapes = " or ".join(("(N,)", "(N, D)")[rank - 1] for rank in self.ranks)
+            hint = "jb.Sequences.from_padded takes a batch"
+            raise ValueError(
+                f"{type(self).__name__} takes data of shape {shapes}, but the rows of x have shape "
+                f"{x.shape[1:]} ({'x[:, None] is one column' if x.ndim == 1 else hint})"
+            )
+
+    def check_constants(self, name: str) -> None:
+        """`require` what the fields that are not parameters have to satisfy."""
 
     @property
     def reads_names(self) -> bool:
@@ -116,54 +219,6 @@ class Family(Parameterized):
         """How many codes a family that `reads_text` has room for, if that is settled."""
         return None
 
-    def start(self, x: Any, k: int) -> Self:
-        """A copy with valid parameters of the right shapes for `k` components and data like `x`."""
-        raise NotImplementedError
-
-    def log_prob(self, x: Any) -> Array:
-        """`(N, K)` log-probabilities with all constants. Missing cells are marginalised."""
-        raise NotImplementedError
-
-    def sample(self, key: Array, labels: Array) -> Any:
-        """One row from each of the components that `labels`, `(N,)`, names."""
-        raise NotImplementedError
-
-    def statistics(self, x: Any, weights: Array) -> Any:
-        """A pytree of sums over rows under `(N, K)` weights. It may depend on the parameters."""
-        raise NotImplementedError
-
-    def maximize(self, statistics: Any) -> Self:
-        """Parameters that give the weighted rows at least the present log-likelihood."""
-        raise NotImplementedError
-
-    def cdf(self, x: Array) -> Array:
-        """`(N, K)` values of P(X <= x), or `(N, K, D)` for each column by itself."""
-        raise NotImplementedError(f"{type(self).__name__} has no cdf")
-
-    def survival(self, x: Array) -> Array:
-        """`(N, K)` values of P(X > x). Override it to be accurate in the upper tail."""
-        return 1 - self.cdf(x)
-
-    def expectation(self) -> Any:
-        """The mean row of each component, `(K, ...)`."""
-        raise NotImplementedError(f"{type(self).__name__} has no expectation")
-
-    def outcomes(self) -> Any:
-        """Shaped like a row: how many values from 0 each cell can take."""
-        raise ValueError(f"{type(self).__name__} has no finite support: use estimate_bayes_error")
-
-    def is_outcome(self, x: Any) -> Array | bool:
-        """Which of the rows that `outcomes` allows can be drawn."""
-        return True
-
-    def predict_cells(self, x: Any, posterior: Array) -> Any:
-        """The best guess at each missing cell, given the rest and `(N, K)` probabilities."""
-        return einsum("nk,k...->n...", posterior, self.expectation())
-
-    def sample_like(self, key: Array, labels: Array, x: Any) -> Any:
-        """`sample`, with the missing cells of `x` and anything else that the law conditions on."""
-        return jnp.where(jnp.isnan(x), x, self.sample(key, labels).astype(x.dtype))
-
     @property
     def is_unsized(self) -> bool:
         """Whether the shapes of the parameters wait on the values in the data."""
@@ -181,105 +236,96 @@ class Family(Parameterized):
     def refuse_unseen(self, x: Any, counted: Any, name: str) -> None:
         """Name the column and the level of a code in concrete rows that has no parameter."""
 
-    def check_data(self, x: Any, name: str) -> None:
-        """`require` that every cell is possible or missing. `x` may have extra leading axes."""
-        if self.discrete:
-            rule = "counts are whole numbers from 0, and NaN marks a missing one"
-            require_each(lambda x: is_count(x, jnp.inf), x, name, rule)
-        else:
-            rule = "data must be finite, and NaN marks a missing cell"
-            require_each(lambda x: ~jnp.isinf(x), x, name, rule)
+    # What the verbs call: the above where they are written, and their defaults elsewhere.
 
-    def check_constants(self, name: str) -> None:
-        """`require` what the fields that are not parameters have to satisfy."""
+    def on_blocks(self, route: Route) -> Kernel:
+        if not self.has_closed_form:
+            return newton.kernel(self, route)
+        if not (self.writes("log_prob") or self.writes("statistics")):
+            return self.kernel(route)
 
-    def scaled_to(self, x: Any, weights: Array) -> Self:
-        """The result of `start`, moved to the data's units."""
-        return self
+        def gather(block: Any, weights: Array) -> Any:
+            block, seen = probing.without_blank_rows(block, route)
+            return self.statistics(rows_first(block), jnp.where(seen, weights, 0).T)
 
-    def coordinates(self, x: Any, weights: Array) -> Array:
-        """`(N, F)` numbers without units, whose distances tell k-means which rows are alike."""
-        x = x.reshape(len(x), -1)
-        if self.discrete:
-            return jnp.sqrt(x)  # about the same spread at every count
-        mean, variance = column_moments(x, weights)
-        return (x - mean) / jnp.sqrt(variance)
+        return Kernel(lambda block: self.score_block(block, route), gather)
 
-    def kernel(self, workload: Workload) -> Kernel:
-        return Kernel(
-            lambda block: self.log_prob(rows_first(block)).T,
-            lambda block, weights: self.statistics(rows_first(block), weights.T),
-        )
+    def score_block(self, block: Any, route: Route) -> Array:
+        """`(K, n)` log-probabilities. A row that is all missing scores 0."""
+        if not self.writes("log_prob"):
+            return self.kernel(route).score(block)
+        block, seen = probing.without_blank_rows(block, route)
+        return jnp.where(seen, self.log_prob(rows_first(block)).T, 0)
 
-    def width(self, workload: Workload) -> int:
-        """About how many numbers the kernel holds for each row. It decides the size of blocks."""
-        return max(math.prod(p.value.shape[1:]) for p in self.parameters().values())
+    @property
+    def passes(self) -> int:
+        """The most passes over the rows that an M-step takes."""
+        return (3 if self.writes("is_far_from") else 1) if self.has_closed_form else newton.PASSES
 
-    def maximize_under(self, statistics: Any, rules: Rules) -> Self:
-        """`maximize`, within the rules. A component without rows keeps its parameters."""
-        old, new = self.values(), self.maximize(statistics).values()
-        new = {name: jnp.where(jnp.isnan(new[name]), old[name], new[name]) for name in old}
-        kept = self.with_values({name: rules.keep(name, old[name], new[name]) for name in old})
-        return kept.with_values({k: rules.floored(k, p) for k, p in kept.parameters().items()})
+    @property
+    def takes_empty_components(self) -> bool:
+        """A `maximize` may give NaN for one, which would reach the parameters that it shares."""
+        shares = any(parameter.shared for parameter in self.parameters().values())
+        parts = all(part.takes_empty_components for part in self.children().values())
+        return parts and not (shares and self.writes("maximize"))
+
+    def first_memory(self) -> Any:
+        """What `improve` remembers before its first pass."""
+        return None if self.has_closed_form else newton.nothing_yet(self)
+
+    def improve(self, statistics: Any, rules: Rules, memory: Any) -> tuple[Self, Self, Any, Any]:
+        """One pass of an M-step, given the statistics that this family gathered.
+
+        Returns the best family so far, the one to gather by next, the new memory, and whether
+        another pass is wanted.
+        """
+        if not self.has_closed_form:
+            return newton.improve(self, statistics, rules, memory)
+        if not self.writes("maximize"):
+            best = self.maximize_under(statistics, rules)
+            return best, best, None, self.is_far_from(best)
+        found, values = self.maximize(statistics).values(), {}
+        for name, old in self.parameters().items():  # A component without rows stays as it is.
+            new = jnp.where(jnp.isnan(found[name]), old.value, found[name])
+            values[name] = rules.bounded(name, old, new)
+        return self.with_values(values), self.with_values(values), None, False
 
     def check_rules(self, name: str, rules: Rules) -> None:
-        """`require` that `maximize_under` has a closed form for this pattern of fixed entries."""
-        if rules.fixed:
-            masks = [rules.mask(path, value) for path, value in self.values().items()]
-            shared = any(parameter.shared for parameter in self.parameters().values())
-            table = jnp.hstack([mask.reshape(1 if shared else len(mask), -1) for mask in masks])
-            rule = f"EM can fix only whole components of {type(self).__name__}: use jb.optimize"
+        """`require` that the M-step can hold this pattern of fixed entries."""
+        masks = {path: rules.mask(path, value) for path, value in self.values().items()}
+        parameters, kind = self.parameters(), type(self).__name__
+        if rules.fixed and self.writes("maximize"):
+            shared = any(parameter.shared for parameter in parameters.values())
+            table = jnp.hstack([m.reshape(1 if shared else len(m), -1) for m in masks.values()])
+            rule = f"EM can fix only whole components of {kind}: use jb.optimize"
             require(table.all(axis=1) == table.any(axis=1), f"fixed {name}", rule)
+        for path in () if self.has_closed_form else rules.fixed:
+            if parameters[path].constraint is SIMPLEX:
+                rule = f"EM can fix only whole rows of probabilities in {kind}: use jb.optimize"
+                require(masks[path] == masks[path][..., :1], f"fixed {name}.{path}", rule)
+        for block, _, _ in rules.sample.values():
+            gaps = jnp.isnan(block).reshape(-1, block.shape[-1]).any(axis=0)
+            skipped = ~jnp.isnan(self.score_block(block, Route())).any(axis=0)
+            rule = f"{kind}.log_prob must skip the missing cells of a row, as jb.Elementwise does"
+            require((skipped | ~gaps).all(), "x", rule)
 
-    def log_prior(self, rules: Rules) -> Array | float:
-        values = self.values()
-        return sum(prior.log_density(values[name]).sum() for name, prior in rules.prior.items())
+    def samples(self, x: Any, weights: Array) -> dict[str, Sample]:
+        """The sample for `Rules`, unless the family's own closed form has no need of one."""
+        if self.has_closed_form and not self.writes("maximize"):
+            return {}
+        return {next(iter(self.parameters())): probing.take_sample(x, weights)}
 
-    def floors(self, x: Any, present: Array, rough: bool) -> dict[str, Array]:
-        """Lower bounds on variances from the `present` rows; cheap overestimates if `rough`."""
-        return {}
+    def units_under(self, rules: Rules) -> dict[str, Array]:
+        """`units`, with those of `REAL` parameters from the sample if they are not written."""
+        if self.writes("units") or not rules.sample:
+            return self.units()
+        return self.units() | probing.location_units(self, *rules.sample.values())
 
-    def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
-        """Whether a component has collapsed, and the log-likelihood that is owed to that alone."""
-        collapsed, credit = jnp.asarray(False), jnp.zeros((), counts.dtype)
-        for name, (value, constraint, shared, _) in self.parameters().items():
-            if name in rules.floor and constraint is not NONNEGATIVE:
-                free = constraint.variances(~rules.mask(name, value))
-                value, floor = constraint.variances(value), rules.floor[name]
-                low = POSITIVE.is_collapsed(value, floor) & free
-                collapsed |= low.any()
-                if not shared:  # It may be a standard deviation, so its square is the variance.
-                    variance, low = (table.reshape(len(value), -1) for table in (value**2, low))
-                    credit += spike_credit(variance, low, counts, jnp.ravel(floor) ** 2)
-        return collapsed, credit
-
-    def is_far_from(self, other: Self) -> Array | None:
-        """Whether statistics gathered here are too coarse to give `other`; None if never."""
-        return None
-
-
-class BlockFamily(Family):
-    """A family that is written once, as its `kernel` and `maximize_under`."""
-
-    def __init_subclass__(cls) -> None:
-        if derived := vars(cls).keys() & {"log_prob", "statistics", "maximize"}:
-            raise TypeError(
-                f"fits would not call {cls.__name__}.{min(derived)}: override kernel or "
-                "maximize_under, or subclass jb.Family"
-            )
-        super().__init_subclass__()
-
-    def log_prob(self, x: Any) -> Array:
-        return self.kernel(Workload()).score(self._block(x)).T
-
-    def statistics(self, x: Any, weights: Array) -> Any:
-        return self.kernel(Workload()).gather(self._block(x), jnp.asarray(weights).T)
-
-    def maximize(self, statistics: Any) -> Self:
-        return self.maximize_under(statistics, Rules())
-
-    def check_rules(self, name: str, rules: Rules) -> None:
-        """Every pattern has a closed form."""
+    def named_like(self, other: "Family | None") -> Self:
+        """With the names and levels of `other`, or with none, so that they compile nothing."""
+        if other is None and self.columns is None and self.levels is None:
+            return self
+        return self.replace(columns=other and other.columns, levels=other and other.levels)
 
     def _block(self, x: Any) -> Any:
         def convert(leaf: Any) -> Array:
@@ -290,4 +336,5 @@ class BlockFamily(Family):
 
 def is_count(x: Array, limit: Any) -> Array:
     """Whether cells are missing, or whole numbers from 0 to below `limit`."""
-    return jnp.isnan(x) | ((x >= 0) & (x < limit) & (x == jnp.floor(x)))
+    below = x < leading(jnp.asarray(limit, x.dtype), x)
+    return jnp.isnan(x) | ((x >= 0) & below & (x == jnp.floor(x)))

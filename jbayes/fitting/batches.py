@@ -11,13 +11,14 @@ import numpy as np
 from jbayes.data.dataset import Dataset
 from jbayes.data.intake import padded
 from jbayes.families import Family
+from jbayes.fast.blocks import add_compensated
+from jbayes.fast.devices import Device
 from jbayes.fitting.excerpts import Excerpt, excerpt_size, take_excerpt
-from jbayes.fitting.expectation_maximization import name_the_impossible
-from jbayes.models.base import Model, Statistics
-from jbayes.models.scoring import receive
+from jbayes.fitting.single_start import name_the_impossible
+from jbayes.latent.model import Model, Statistics
 from jbayes.numerics.arrays import float_type, take
-from jbayes.numerics.blocks import add_compensated
-from jbayes.numerics.verbs import shapes, verb
+from jbayes.scoring import receive
+from jbayes.verbs import verb
 
 _REMEDY = "pass a list, or an object whose __iter__ starts afresh"
 _add = jax.jit(add_compensated)
@@ -67,9 +68,10 @@ class Source:
             if getattr(x, "shape", (1,))[:1] == (0,):
                 continue
             with _naming(number):
-                self.model, intake = receive(
+                model, intake = receive(
                     self.model, x, sample_weight=weight, labels=labels, pad=False, fitting=True
                 )
+            self.model = model.named_like(intake.family)
             yield intake.data.concatenated() if self.model.sequential else intake.data
 
     def survey(self) -> tuple[Model, Excerpt]:
@@ -130,7 +132,7 @@ class Source:
                 + _REMEDY
             )
 
-    def expect(self, model: Model, about: Family) -> Statistics:
+    def expect(self, model: Model, gatherer: Family) -> Statistics:
         """Each batch is read and sent while the device still works on the one before."""
         running: Any = None
         for number, data in enumerate(self.uniform()):
@@ -139,7 +141,7 @@ class Source:
                 with _naming(number):
                     _check(self.model, data)
             jax.block_until_ready(running)  # so that no more than two batches wait on the device
-            found = _expect(model, about, data)
+            found = _expect(model, gatherer, data)
             running = _add(running or (_zeros(found),) * 2, found)
         self.checked = True
         return running[0]
@@ -148,21 +150,20 @@ class Source:
         for number, data in enumerate(self.uniform()):
             with _naming(number):
                 log_likelihood = _expect(model, model.family, data).log_likelihood
-                name_the_impossible(None, log_likelihood, model, data)
+                name_the_impossible(log_likelihood, model, data)
 
 
 @verb()
 def _excerpt(model: Model, sample: Dataset) -> tuple[Model, Excerpt]:
-    model, sample = model.meet(sample, check_rows=False)
+    model, sample = model.checked_with(sample, check_rows=False)
     return model, take_excerpt(model, sample)
 
 
 @verb()
 def _check(model: Model, data: Dataset) -> None:
-    model.meet(data)
+    model.checked_with(data)
 
 
-@verb(tuned=True)
-def _expect(model: Model, about: Family, data: Dataset) -> Statistics:
-    data = data.cleaned(next(iter(model.values().values())).dtype)
-    return model.expect(model.arrange(data, shapes()), about)
+@verb()
+def _expect(model: Model, gatherer: Family, data: Dataset, device: Device) -> Statistics:
+    return model.e_step(data.cleaned(model.dtype), device)(model, gatherer)

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jbayes.families.rules import Rules
 from jbayes.fitting.options import fixed_masks, read_options
-from jbayes.models.base import Model
-from jbayes.numerics.arrays import cast_floats, float_type, is_traced
+from jbayes.latent.model import Model
+from jbayes.numerics.arrays import cast_floats, is_traced
 
 M = TypeVar("M", bound=Model)
 
@@ -18,8 +19,9 @@ M = TypeVar("M", bound=Model)
 class Chart:
     """Coordinates centred on a model: one step for each entry of each parameter."""
 
-    def __init__(self, model: Model, masks: Mapping[str, Any]) -> None:
-        self.model, self.parameters = model, model.parameters()
+    def __init__(self, model: Model, rules: Rules) -> None:
+        self.model, self.parameters, self.units = model, model.parameters(), model.units(rules)
+        masks = rules.fixed
         self.held = {
             path: np.zeros(p.value.shape, bool) | masks.get(path, False) | p.padding
             for path, p in self.parameters.items()
@@ -32,10 +34,10 @@ class Chart:
         self.origin = {path: jnp.zeros_like(p.value) for path, p in self.parameters.items()}
 
     def at(self, steps: Mapping[str, Array]) -> Any:
-        units, values = self.model.units(), {}
+        values = {}
         for path, (value, constraint, _, _) in self.parameters.items():
             step = jnp.where(self.active[path], steps[path], 0)
-            moved = constraint.move(value, step, self.held[path], units[path])
+            moved = constraint.move(value, step, self.held[path], self.units[path])
             values[path] = jnp.where(self.held[path], value, moved)
         return self.model.with_values(values)
 
@@ -63,9 +65,7 @@ def unconstrain(
     (3,) [ 2. 10.]
     """
     model.check()
-    chart = Chart(
-        cast_floats(model, float_type(model.values())),
-        fixed_masks(model, read_options(fixed).fixed),
-    )
+    rules = Rules(fixed_masks(model, read_options(fixed).fixed))
+    chart = Chart(cast_floats(model, model.dtype), rules)
     theta, spread = chart.as_vector()
     return theta, lambda theta: chart.at(spread(jnp.asarray(theta)))

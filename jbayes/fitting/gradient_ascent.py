@@ -1,28 +1,30 @@
 """`jb.optimize`: the same objective as EM's, climbed by an optax optimiser."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
 from jbayes.data.dataset import Dataset
+from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
 from jbayes.fitting.coordinates import Chart
 from jbayes.fitting.excerpts import take_excerpt
-from jbayes.fitting.expectation_maximization import MAX_ITER, Schedule, name_the_impossible
-from jbayes.fitting.loop import Point, Run
-from jbayes.fitting.options import Options, make_rules, read_options
-from jbayes.fitting.result import Fit, conclude
-from jbayes.models.base import Model
-from jbayes.models.scoring import receive
+from jbayes.fitting.loop import MAX_ITER, Point, Run, Schedule
+from jbayes.fitting.options import make_rules, read_options
+from jbayes.fitting.result import Fit, as_fit, judge
+from jbayes.fitting.single_start import EM
+from jbayes.fitting.stopping import rounding
+from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, select
 from jbayes.numerics.batching import anywhere
+from jbayes.numerics.checks import all_well
 from jbayes.numerics.constraints import REAL
-from jbayes.numerics.progress import progress_bar
-from jbayes.numerics.verbs import all_well, shapes, verb
+from jbayes.numerics.progress import ticker
+from jbayes.numerics.struct import static
+from jbayes.scoring import receive
 
 #: Steps without visible gain after which a small gradient is as small as the float type allows.
 _STALL_STEPS, _STALL_SLOPE = 30, 1e-4
@@ -101,113 +103,147 @@ def optimize(
         model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
     )
     options, schedule = read_options(fixed, prior, floor), Schedule(max_iter, False, progress)
-    result = _optimize(model, intake.data, options, tol, optimizer or _lbfgs(), schedule)
-    return name_the_impossible(result, result.log_likelihood, model, intake.data)
+    job = Ascent(model, intake.data, options, tol, schedule, optimizer or _lbfgs())
+    return job.fit(intake.family)
 
 
-@verb("optimizer", "schedule", tuned=True)
-def _optimize(
-    model: Model, data: Dataset, options: Options, tol: Array, optimizer: Any, schedule: Schedule
-) -> Fit:
-    model, data = model.meet(data)
-    rules = make_rules(model, model, take_excerpt(model, data), options)
-    chart, sizes = Chart(model, rules.fixed), shapes()
-    origin, unravel = ravel_pytree(chart.origin)
-    totals = data.totals(origin.dtype)
-    # The default's line search ends with the value and the slope at the point that it chose.
-    remembers = optimizer is _lbfgs()
-    optimizer, rounding = _serving(optimizer, origin), 2 * jnp.finfo(origin.dtype).eps
+class _Surface(NamedTuple):
+    """Minus the objective for each row, over the coordinates of a chart."""
 
-    def build(theta: Array) -> Model:
-        built = chart.at(unravel(theta))
-        return built.with_values(
-            {path: rules.floored(path, p) for path, p in built.parameters().items()}
-        )
+    chart: Chart
+    rules: Rules
+    data: Dataset
+    device: Device
 
-    @jax.jit
-    def loss(theta: Array) -> Array:
-        built = build(theta)
-        return -(built.total(data, sizes) + built.log_prior(rules)) / totals[0]
+    def model_at(self, theta: Array) -> Model:
+        built = self.chart.at(self.chart.model.split_vector(theta))
+        parameters = built.parameters().items()
+        return built.with_values({k: self.rules.bounded(k, p, p.value) for k, p in parameters})
 
-    def has_converged(state: _State) -> Array:
+    def loss(self, theta: Array) -> Array:
+        built = self.model_at(theta)
+        objective = built.total(self.data, self.device) + built.log_prior(self.rules)
+        return -objective / self.data.tally(theta.dtype).weight
+
+    def is_level(self, state: _State, tol: Array) -> Array:
         # A mean's coordinate is in the start's standard deviations, which may be far off by now.
-        now, then = build(state.theta).units(), model.units()
-        slopes = unravel(state.slope).items()
-        rescaled = [
-            s * now[k] / then[k] if chart.parameters[k].constraint is REAL else s for k, s in slopes
-        ]
-        steepest = jnp.abs(ravel_pytree(rescaled)[0]).max()
+        now, (model, then) = (
+            self.model_at(state.theta).units(self.rules),
+            (self.chart.model, self.chart.units),
+        )
+        ratios = {
+            k: now[k] / then[k] if p.constraint is REAL else 1
+            for k, p in model.parameters().items()
+        }
+        steepest = jnp.abs(state.slope * model.as_vector(ratios)).max()
         stalled = (state.steps - state.milestone[1] >= _STALL_STEPS) & (steepest < _STALL_SLOPE)
         return (tol > 0) & (state.steps >= 0) & ((steepest <= tol) | stalled)
 
-    def goes_on(state: _State) -> Array:
-        return (state.steps < schedule.max_iter) & ~state.failed & ~has_converged(state)
 
-    def step(report: Callable, state: _State) -> _State:
+class Ascent(EM):
+    """Gradient steps in place of EM's."""
+
+    optimizer: Any = static()
+
+    def step_size(self) -> int:
+        return 4 * super().step_size()
+
+    def begin(self, device: Device) -> Any:
+        model, data = self.model.checked_with(self.data)
+        rules = make_rules(model, model, take_excerpt(model, data), self.options)
+        self.schedule.check(self.tol)
+        origin = jnp.zeros_like(model.as_vector())
+        before, worst = jnp.int32(-1), jnp.full((), jnp.inf, model.dtype)
+        state = _State(
+            steps=before,
+            theta=origin,
+            loss=worst,
+            slope=origin,
+            memory=_serving(self.optimizer, origin).init(origin),
+            trace=jnp.full(self.schedule.max_iter + 1, jnp.nan, model.dtype),
+            milestone=(worst, before),
+            failed=~all_well(),
+            least=worst,
+            best=origin,
+        )
+        return (
+            model,
+            rules,
+            jax.tree.map(lambda leaf: lax.convert_element_type(leaf, leaf.dtype), state),
+        )
+
+    def advance(self, whole: Any, steps: Array, device: Device) -> tuple[Any, Array, Any]:
+        (model, rules, start), tick = whole, ticker("optimize", self.schedule.progress)
+        data = self.data.cleaned(model.dtype)
+        surface, tally = _Surface(Chart(model, rules), rules, data, device), data.tally(model.dtype)
+        loss = jax.jit(surface.loss)
+
+        def is_over(state: _State) -> Array:
+            capped = state.steps >= self.schedule.max_iter
+            return capped | state.failed | surface.is_level(state, self.tol)
+
+        def step(state: _State) -> _State:
+            tick(1)
+            return _record(state, *self._move(state, loss), tally.weight)
+
+        end = lax.while_loop(lambda s: ~is_over(s) & (s.steps < start.steps + steps), step, start)
+        best, done = surface.model_at(end.best), is_over(end)
+        tick(0, done)
+        found = best.e_step(data, device)(best, best.family)
+        objective = found.log_likelihood + best.log_prior(rules)
+        point = Point(best.as_vector(), found.log_likelihood, objective, found.counts)
+        # It may have come to rest somewhere worse than it has been.
+        at_best = end.loss <= end.least + _SAME_LOSS * (1 + abs(end.loss))
+        run = Run(
+            point, end.steps, surface.is_level(end, self.tol) & at_best, end.failed, end.trace
+        )
+        fit = as_fit(judge(model, run, rules, tally), model, model, self.options, tally)
+        return (model, rules, end), done, fit
+
+    def _move(self, state: _State, loss: Any) -> tuple[Array, Any, Array, Array]:
+        """The next point, the optimiser's memory, and the loss and its slope there."""
+
         def move() -> tuple[Array, Any]:
-            updates, memory = optimizer.update(
-                state.slope,
-                state.memory,
-                state.theta,
-                value=state.loss,
-                grad=state.slope,
-                value_fn=loss,
-            )
+            extras = {"value": state.loss, "grad": state.slope, "value_fn": loss}
+            updates, memory = optimizer.update(state.slope, state.memory, state.theta, **extras)
             return state.theta + updates, memory
 
         # The first trip only scores the start, so that the gradient is compiled here once.
-        first = anywhere((state.steps < 0) & ~state.failed)
+        optimizer, first = (
+            _serving(self.optimizer, state.theta),
+            anywhere((state.steps < 0) & ~state.failed),
+        )
         theta, memory = lax.cond(first, lambda: (state.theta, state.memory), move)
         evaluate = functools.partial(jax.value_and_grad(loss), theta)
-        if remembers:
-            value, slope = lax.cond(first, evaluate, lambda: (memory[-1].value, memory[-1].grad))
-        else:
-            value, slope = evaluate()
-        report(1)
-        steps, sound = state.steps + 1, jnp.isfinite(value) & jnp.isfinite(slope).all()
-        gained = value < state.milestone[0] - rounding * jnp.abs(value)
-        improves = (value <= state.least + 4 * rounding * jnp.abs(value)) | (steps == 0)
-        objective = jnp.where(improves, -value * totals[0], state.trace[state.steps])
-        trace, best = state.trace.at[steps].set(objective), select(improves, theta, state.best)
-        milestone = select(gained, (value, steps), state.milestone)
-        moved = _State(
-            steps,
+        if self.optimizer is not _lbfgs():
+            return theta, memory, *evaluate()
+        # The default's line search ends with the value and the slope at the point that it chose.
+        return (
             theta,
-            value,
-            slope,
             memory,
-            trace,
-            milestone,
-            ~sound,
-            jnp.minimum(value, state.least),
-            best,
+            *lax.cond(first, evaluate, lambda: (memory[-1].value, memory[-1].grad)),
         )
-        return select(sound | (steps == 0), moved, state._replace(failed=~sound))
 
-    def run(report: Callable) -> Fit:
-        before, worst = jnp.asarray(-1, jnp.int32), jnp.asarray(jnp.inf, origin.dtype)
-        trace = jnp.full(schedule.max_iter + 1, jnp.nan, origin.dtype)
-        start = _State(
-            before,
-            origin,
-            worst,
-            origin,
-            optimizer.init(origin),
-            trace,
-            (worst, before),
-            ~all_well(),
-            worst,
-            origin,
-        )
-        end = lax.while_loop(goes_on, functools.partial(step, report), start)
-        built = build(end.best)
-        found = built.expect(built.arrange(data, sizes), built.family)
-        point = Point(
-            built, found.log_likelihood, found.log_likelihood + built.log_prior(rules), found.counts
-        )
-        # It may have come to rest somewhere worse than it has been.
-        converged = has_converged(end) & (end.loss <= end.least + _SAME_LOSS * (1 + abs(end.loss)))
-        ended = Run(point, end.steps, converged, end.failed, end.trace, rules)
-        return conclude(ended, model, options, totals, data.labels is not None)
 
-    return progress_bar("optimize", run, schedule.checked(tol).progress)
+def _record(
+    state: _State, theta: Array, memory: Any, loss: Array, slope: Array, rows: Array
+) -> _State:
+    steps, sound = state.steps + 1, jnp.isfinite(loss) & jnp.isfinite(slope).all()
+    improves = (loss <= state.least + 4 * rounding(loss)) | (steps == 0)
+    moved = _State(
+        steps=steps,
+        theta=theta,
+        loss=loss,
+        slope=slope,
+        memory=memory,
+        trace=state.trace.at[steps].set(
+            jnp.where(improves, -loss * rows, state.trace[state.steps])
+        ),
+        milestone=select(
+            loss < state.milestone[0] - rounding(loss), (loss, steps), state.milestone
+        ),
+        failed=~sound,
+        least=jnp.minimum(loss, state.least),
+        best=select(improves, theta, state.best),
+    )
+    return select(sound | (steps == 0), moved, state._replace(failed=~sound))

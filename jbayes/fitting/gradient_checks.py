@@ -7,14 +7,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.data.dataset import Dataset
+from jbayes.families import Family
 from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
+from jbayes.fast.route import Route
 from jbayes.fitting.coordinates import Chart
-from jbayes.models.base import Model
-from jbayes.models.scoring import receive
-from jbayes.numerics.arrays import ArrayLike, is_traced
+from jbayes.fitting.em import maximize_family
+from jbayes.latent.model import Model
+from jbayes.numerics.arrays import ArrayLike, is_traced, rows_last
 from jbayes.numerics.logspace import weighted
+from jbayes.numerics.parameters import prefixed
 from jbayes.numerics.struct import Struct
-from jbayes.numerics.verbs import shapes, verb
+from jbayes.scoring import receive
+from jbayes.verbs import verb
 
 #: M-steps on one posterior, for families whose M-step only improves.
 _M_STEPS = 100
@@ -73,15 +78,16 @@ def check_gradients(
     return _check(model, intake.data)
 
 
-@verb(tuned=True)
-def _check(model: Model, data: Dataset) -> GradientCheck:
-    model, data = model.meet(data)
-    chart, sizes = Chart(model, {}), shapes()
+@verb()
+def _check(model: Model, data: Dataset, device: Device) -> GradientCheck:
+    model, data = model.checked_with(data)
+    x = data.flat(data.x)
+    chart = Chart(model, _rules_for(model, x, data.row_weights(model.dtype)))
     origin, spread = chart.as_vector()
-    eps, rows = jnp.finfo(origin.dtype).eps, data.totals(origin.dtype)[0]
+    eps, rows = jnp.finfo(origin.dtype).eps, data.tally(origin.dtype).weight
 
     def plain(theta: Array) -> Array:
-        return chart.at(spread(theta)).plain_total(data, sizes) / rows
+        return chart.at(spread(theta)).plain_total(data, device) / rows
 
     def difference(i: Array) -> tuple[Array, Array]:
         """The five-point rule, and its distance from the three-point one, to bound its error."""
@@ -92,20 +98,20 @@ def _check(model: Model, data: Dataset) -> GradientCheck:
         near, wide = (right - left) / (2 * h), (far_right - far_left) / (4 * h)
         return (4 * near - wide) / 3, jnp.abs(near - wide) + 4 * eps * jnp.abs(left) / h
 
-    fisher = jax.grad(lambda steps: chart.at(steps).total(data, sizes) / rows)(chart.origin)
-    differences, doubts = map(spread, lax.map(difference, jnp.arange(len(origin))))
+    fisher = jax.grad(lambda steps: chart.at(steps).total(data, device) / rows)(chart.origin)
+    differences, slack = map(spread, lax.map(difference, jnp.arange(len(origin))))
 
     def relative(errors: dict[str, Array]) -> dict[str, Array]:
         return {path: errors[path].max() / (1 + jnp.abs(g).max()) for path, g in fisher.items()}
 
-    shares = weighted(data.row_weights(origin.dtype)[:, None], model.posterior(data, sizes))
-    left = slope_after_m_steps(model, data.flat(data.x), shares)
+    shares = weighted(data.row_weights(origin.dtype)[:, None], model.posterior(data, device))
+    left = slope_after_m_steps(model, x, shares)
     automatic = spread(jax.grad(plain)(origin))
     errors = (
         relative({path: jnp.abs(automatic[path] - g) for path, g in fisher.items()}),
         relative(
             {
-                path: jnp.maximum(jnp.abs(differences[path] - g) - doubts[path], 0)
+                path: jnp.maximum(jnp.abs(differences[path] - g) - slack[path], 0)
                 for path, g in fisher.items()
             }
         ),
@@ -117,14 +123,27 @@ def _check(model: Model, data: Dataset) -> GradientCheck:
     return GradientCheck(ok, *errors, steepest, tolerance)
 
 
+def _rules_for(model: Model, x: Any, weights: Array) -> Rules:
+    return Rules(sample=prefixed(model.family_field, model.family.samples(x, weights)))
+
+
+def m_steps(model: Model, x: Any, shares: Array, count: int) -> Family:
+    """The family after this many M-steps on rows that count by their `(N, K)` shares."""
+    rules = _rules_for(model, x, shares.sum(axis=1)).under(model.family_field)
+
+    def gather(family: Family) -> tuple[Any, None]:
+        return family.on_blocks(Route()).gather(rows_last(x), shares.T), None
+
+    return lax.fori_loop(0, count, lambda _, f: maximize_family(f, gather, rules)[0], model.family)
+
+
 def slope_after_m_steps(model: Model, x: Any, shares: Array) -> dict[str, Array]:
     """The gradient that the family's M-step leaves in the mean log-probability under `shares`."""
 
-    def m_step(_: int, family: Any) -> Any:
-        return family.maximize_under(family.statistics(x, shares), Rules())
-
     def mean_log_prob(steps: dict[str, Array]) -> Array:
-        return weighted(shares, chart.at(steps).family.log_prob(x)).sum() / shares.sum()
+        scores = chart.at(steps).family.on_blocks(Route()).score(rows_last(x))
+        return weighted(shares.T, scores).sum() / shares.sum()
 
-    chart = Chart(model.with_family(lax.fori_loop(0, _M_STEPS, m_step, model.family)), {})
+    model = model.with_family(m_steps(model, x, shares, _M_STEPS))
+    chart = Chart(model, _rules_for(model, x, shares.sum(axis=1)))
     return jax.grad(mean_log_prob)(chart.origin)

@@ -10,16 +10,17 @@ from jax.flatten_util import ravel_pytree
 from jbayes.data.dataset import Dataset
 from jbayes.families import MultivariateNormal
 from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
 from jbayes.fitting.coordinates import Chart
 from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.options import make_rules
 from jbayes.fitting.result import Fit, receive_fit
-from jbayes.models.base import Model
-from jbayes.numerics.arrays import ArrayLike, matmul
+from jbayes.latent.model import Model
+from jbayes.numerics.arrays import ArrayLike, leading, matmul
 from jbayes.numerics.batching import map_in_groups
 from jbayes.numerics.covariances import cholesky
-from jbayes.numerics.parameters import Parameterized, prefixed, under
-from jbayes.numerics.verbs import shapes, verb
+from jbayes.numerics.parameters import prefixed, under
+from jbayes.verbs import verb
 
 #: A probability or rate below this is 0. Its second derivatives would overflow.
 _ZERO = 1e-12
@@ -45,7 +46,7 @@ def standard_errors(
     [0.425] 0.425
     """
     fit, intake = receive_fit(fit, x, sample_weight=sample_weight, labels=labels)
-    return _standard_errors(fit, intake.data)
+    return _standard_errors(fit, intake.data).named_like(intake.family)
 
 
 def _pinned(model: Model, rules: Rules) -> dict[str, Array]:
@@ -58,7 +59,7 @@ def _pinned(model: Model, rules: Rules) -> dict[str, Array]:
     return pinned
 
 
-def _whitened(node: Parameterized, steps: dict, held: dict) -> dict:
+def _whitened(node: Any, steps: dict, held: dict) -> dict:
     """Let correlated means move along their covariance's factor.
 
     Column by column, nearly collinear ones have an information that float32 takes for singular.
@@ -67,18 +68,17 @@ def _whitened(node: Parameterized, steps: dict, held: dict) -> dict:
         steps = steps | prefixed(name, _whitened(child, under(name, steps), under(name, held)))
     if not isinstance(node, MultivariateNormal):
         return steps
-    moved = matmul(cholesky(node.covariance), steps["mean"][..., None])[..., 0]
+    moved = matmul(
+        leading(cholesky(node.covariance), steps["mean"][..., None]), steps["mean"][..., None]
+    )[..., 0]
     free = ~held["mean"].any(axis=1, keepdims=True)
     return steps | {"mean": jnp.where(free, moved / node.units()["mean"], steps["mean"])}
 
 
-@verb(tuned=True)
-def _standard_errors(fit: Fit, data: Dataset) -> Any:
-    model, data = fit.model.meet(data)
-    rules, sizes = (
-        make_rules(model, model, take_excerpt(model, data), fit.options),
-        shapes(),
-    )
+@verb()
+def _standard_errors(fit: Fit, data: Dataset, device: Device) -> Any:
+    model, data = fit.model.checked_with(data)
+    rules = make_rules(model, model, take_excerpt(model, data), fit.options)
     fit.check_against(data)
     pinned = _pinned(model, rules)
     zeros = {
@@ -86,7 +86,8 @@ def _standard_errors(fit: Fit, data: Dataset) -> Any:
         for k, v in model.values().items()
         if k not in rules.floor and k not in rules.prior
     }
-    chart = Chart(model.with_values(zeros), {k: rules.mask(k, v) | v for k, v in pinned.items()})
+    held = {path: rules.mask(path, mask) | mask for path, mask in pinned.items()}
+    chart = Chart(model.with_values(zeros), rules.replace(fixed=held))
     origin, unravel = ravel_pytree(chart.origin)
     if len(origin) > _MOST_ENTRIES:
         raise ValueError(
@@ -100,15 +101,15 @@ def _standard_errors(fit: Fit, data: Dataset) -> Any:
         built = build(theta)
         # A chain's second derivatives take the plain route anyway.
         total = built.plain_total if built.sequential else built.total
-        return total(data, sizes) + built.log_prior(rules)
+        return total(data, device) + built.log_prior(rules)
 
     def column(direction: Array) -> tuple[Array, Array]:
         bend = jax.jvp(jax.grad(objective), (origin,), (direction,))[1]
         moved = jax.jvp(build, (origin,), (direction,))[1]
         return -bend, ravel_pytree(moved)[0]
 
-    weight, rows = data.totals(origin.dtype)
-    at_once = sizes.fits_at_once(data.shape[0] * model.size**2)
+    weight, rows, _ = data.tally(origin.dtype)
+    at_once = device.fits_at_once(data.shape[0] * model.size**2)
     information, jacobian = map_in_groups(column, jnp.eye(len(origin), dtype=origin.dtype), at_once)
     active = ravel_pytree(chart.active)[0]
     informed = active & (jnp.diagonal(information) > _FLAT * jnp.minimum(weight / rows, 1))
@@ -133,7 +134,7 @@ def _standard_errors(fit: Fit, data: Dataset) -> Any:
 def _delta_method(information: Array, jacobian: Array, informed: Array) -> tuple[Array, Array]:
     """The variance of each output, and whether it moves along a direction without curvature."""
     scale = jnp.where(informed, jax.lax.rsqrt(jnp.where(informed, jnp.diagonal(information), 1)), 0)
-    correlation = jnp.where(informed & informed[:, None], information, 0) * scale * scale[:, None]
+    correlation = jnp.where(jnp.outer(informed, informed), information, 0) * jnp.outer(scale, scale)
     curvatures, directions = jnp.linalg.eigh(correlation + jnp.diag(~informed).astype(scale.dtype))
     loadings = matmul(directions.T, scale[:, None] * jacobian) ** 2
     curved = (curvatures > jnp.finfo(scale.dtype).eps ** 0.6)[:, None]

@@ -12,11 +12,19 @@ from jbayes import priors
 from jbayes.families import Family
 from jbayes.families.rules import Rules
 from jbayes.fitting.excerpts import Excerpt
-from jbayes.models.base import Model
+from jbayes.latent.model import Model
 from jbayes.numerics.arrays import as_float, cast_floats, float_type, is_traced
-from jbayes.numerics.constraints import COVARIANCE, NONNEGATIVE, POSITIVE
+from jbayes.numerics.checks import require
+from jbayes.numerics.constraints import COVARIANCE, NONNEGATIVE, POSITIVE, PROBABILITY, SIMPLEX
 from jbayes.numerics.parameters import Parameterized, prefixed
-from jbayes.numerics.verbs import require
+
+#: The priors of single parameters, where no closed form needs a conjugate one.
+_PRIORS = {
+    POSITIVE: priors.Gamma,
+    NONNEGATIVE: priors.Gamma,
+    PROBABILITY: priors.Beta,
+    SIMPLEX: priors.Dirichlet,
+}
 
 
 class Options(NamedTuple):
@@ -88,12 +96,13 @@ def _priors(model: Model, shaped: Model, given: Mapping[str, Any]) -> dict[str, 
     for path, prior in given.items():
         first, *others = paths_under(model, path, "prior")
         owner, name = _owner(shaped, first), f"prior[{path!r}]"
-        in_family = isinstance(owner, Family)
-        if in_family and len(others) + 1 != len(owner.parameters()):
-            raise ValueError(
-                f"{name}: a prior covers one whole family, so use {first.rpartition('.')[0]!r}"
-            )
-        wanted = owner.conjugate if isinstance(owner, Family) else priors.Dirichlet
+        wanted = _PRIORS.get(shaped.parameters()[first].constraint)
+        if isinstance(owner, Family) and (owner.has_closed_form or others):
+            if len(others) + 1 != len(owner.parameters()):
+                whole = first.rpartition(".")[0]
+                raise ValueError(f"{name}: a prior covers one whole family, so use {whole!r}")
+            knows_priors = owner.has_closed_form and not owner.writes("maximize")
+            wanted = owner.conjugate if knows_priors else None
         if wanted is None:
             raise ValueError(f"{name}: {type(owner).__name__} has no conjugate prior")
         if not isinstance(prior, wanted):
@@ -130,14 +139,13 @@ def _check_prior(prior: Any, name: str, allowed: dict[str, tuple[int, ...]]) -> 
             require(getattr(prior, field) >= 1, f"{name}.{field}", rule, getattr(prior, field))
 
 
-def floors(model: Model, excerpt: Excerpt, given: Any, rough: bool = False) -> dict[str, Array]:
+def _floors(model: Model, excerpt: Excerpt, given: Any) -> dict[str, Array]:
     """The floor of each variance: what was given for it, or else what the data suggest."""
     x, present = excerpt.x, excerpt.weight > 0
-    if not rough:  # A column that is constant in a sample need not be so in all the rows.
+    if excerpt.extremes is not None:  # A column that is constant in a sample need not be so in all.
         x = jax.tree.map(lambda *rows: jnp.concatenate(rows), x, excerpt.extremes)
         present = jnp.append(present, jnp.ones(2, bool))
-    drawn = model.family.floors(x, present, rough)
-    found = prefixed(model.family_field, drawn)
+    found = prefixed(model.family_field, model.family.floors(x, present))
     if given is None:
         return found
     for path, floor in (given if isinstance(given, dict) else {model.family_field: given}).items():
@@ -168,16 +176,24 @@ def _floored(model: Model, path: str, variances: Mapping[str, Any]) -> list[str]
     return positive
 
 
-def make_rules(
-    model: Model, shaped: Model, excerpt: Excerpt, options: Options, rough: bool = False
-) -> Rules:
+def with_floors(rules: Rules, model: Model, excerpt: Excerpt, floor: Any) -> Rules:
+    """`rules`, with the parts that depend on the data."""
+    samples = prefixed(model.family_field, model.family.samples(excerpt.x, excerpt.weight))
+    return rules.replace(floor=_floors(model, excerpt, floor), sample=samples)
+
+
+def make_rules(model: Model, shaped: Model, excerpt: Excerpt, options: Options) -> Rules:
     """Check the options. `shaped` is the model with stand-ins for its unset parameters."""
     for floor in jax.tree.leaves(options.floor):
-        require(
-            (floor >= 0) & (floor < jnp.inf), "floor", "it must be finite and at least 0", floor
-        )
+        NONNEGATIVE.check("floor", floor)
     require(excerpt.weight.max() > 0, "x", "no row counts: every length or sample_weight is 0")
     masks = {path: jnp.asarray(mask) for path, mask in fixed_masks(model, options.fixed).items()}
-    return Rules(
-        masks, _priors(model, shaped, options.prior), floors(shaped, excerpt, options.floor, rough)
-    )
+    rules = Rules(masks, _priors(model, shaped, options.prior))
+    return with_floors(rules, shaped, excerpt, options.floor)
+
+
+def em_rules(model: Model, shaped: Model, excerpt: Excerpt, options: Options) -> Rules:
+    """`make_rules`, refusing those that an M-step cannot follow."""
+    rules = make_rules(model, shaped, excerpt, options)
+    shaped.family.check_rules(model.family_field, rules.under(model.family_field))
+    return rules

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.families import Family
+from jbayes.families.rules import Rules
 from jbayes.fitting.options import paths_under, prior_shapes
 from jbayes.fitting.result import Fit
-from jbayes.models.base import Model
+from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type
-from jbayes.numerics.verbs import require, verb
+from jbayes.numerics.checks import require
+from jbayes.verbs import verb
 
 M = TypeVar("M", bound=Model | Fit)
 
@@ -23,7 +25,7 @@ def relabel(subject: M, order: Array) -> M:
 
     def moved(path: str, array: Array) -> Array:
         """An array that runs over the components as the parameter at `path` does."""
-        if path in model.own_shapes():  # every axis runs over states
+        if path in model.law_shapes():  # every axis runs over states
             return array[jnp.ix_(*[order if n > 1 else jnp.arange(1) for n in array.shape])]
         shared = path in parameters and parameters[path].shared
         return array[order] if array.ndim and len(array) > 1 and not shared else array
@@ -32,7 +34,7 @@ def relabel(subject: M, order: Array) -> M:
         return {path: moved(path, jnp.asarray(array)) for path, array in arrays.items()}
 
     def moved_prior(path: str, prior: Any) -> Any:
-        if path in model.own_shapes():
+        if path in model.law_shapes():
             return jax.tree.map(lambda leaf: moved(path, leaf), prior)
         # A hyperparameter belongs to components if it has as many axes as it could have.
         shapes = prior_shapes(model, path, prior)
@@ -63,17 +65,16 @@ def _model_of(subject: Any) -> Model:
     return model
 
 
-def best_match(model: Model, to: Model) -> Array:
+def best_match(model: Model, to: Model, rules: Rules) -> Array:
     """The order that brings the components nearest to those of `to`, in their own spreads."""
     from optax.assignment import hungarian_algorithm  # optax is slow to import
 
-    units, targets = to.family.units(), to.family.values()
+    units, targets = to.family.units_under(rules.under(to.family_field)), to.family.values()
     cost = jnp.zeros((model.size, model.size), float_type(model.values()))
     for path, (value, constraint, shared, _) in model.family.parameters().items():
         if not shared:
-            gaps = (constraint.root(targets[path])[:, None] - constraint.root(value)) / units[path][
-                :, None
-            ]
+            gaps = constraint.root(targets[path])[:, None] - constraint.root(value)[None]
+            gaps /= units[path][:, None]
             cost += (gaps**2).reshape(*cost.shape, -1).sum(axis=-1)
     wanted, found = hungarian_algorithm(jnp.nan_to_num(jnp.log1p(cost), posinf=1e3))
     return found[jnp.argsort(wanted)]
@@ -114,7 +115,7 @@ def align(model: M, to: Model | Fit) -> M:
     if shapes[0] != shapes[1]:
         raise ValueError(f"the models must have the same parameters, but have {shapes}")
     _refuse_other_names(mine.family, theirs.family)
-    return relabel(model, best_match(mine, theirs))
+    return relabel(model, best_match(mine, theirs, Rules()))
 
 
 def _refuse_other_names(family: Family, other: Family) -> None:

@@ -1,28 +1,39 @@
 """`jb.bootstrap`: refits to data drawn from a fit."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbayes.data.dataset import Dataset
+from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
 from jbayes.fitting.excerpts import take_excerpt
-from jbayes.fitting.expectation_maximization import MAX_ITER, TOL, Schedule, fit_from, group_size
-from jbayes.fitting.options import floors, make_rules
+from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, iterate
+from jbayes.fitting.options import with_floors
 from jbayes.fitting.relabelling import best_match, relabel
-from jbayes.fitting.result import Fit, receive_fit
-from jbayes.models.base import Model
-from jbayes.numerics.arrays import ArrayLike, is_traced, select, take
-from jbayes.numerics.batching import map_in_groups
-from jbayes.numerics.blocks import require_weights
+from jbayes.fitting.result import Fit, Outcome, as_fit, judge, receive_fit
+from jbayes.fitting.single_start import EM
+from jbayes.latent.model import Model
+from jbayes.numerics.arrays import (
+    ArrayLike,
+    ceiling,
+    even_size,
+    is_traced,
+    select,
+    slice_rows,
+    take,
+)
+from jbayes.numerics.batching import Queue, side_by_side
+from jbayes.numerics.checks import all_well, require_weights
 from jbayes.numerics.host import check_count
-from jbayes.numerics.progress import progress_bar
 from jbayes.numerics.status import Status
-from jbayes.numerics.verbs import all_well, shapes, verb
+from jbayes.numerics.struct import static
+from jbayes.verbs import run_job
 
 #: How far from a boundary a start is moved.
 _OPENING = 1e-2
@@ -56,8 +67,9 @@ def bootstrap(
     """
     check_count(replicates, "replicates")
     fit, intake = receive_fit(fit, x, sample_weight=sample_weight, labels=labels, pad=False)
-    schedule = Schedule(max_iter, True, progress)
-    return _bootstrap(key, fit, _written_out(intake.data), tol, replicates, schedule)
+    data, schedule = _written_out(intake.data), Schedule(max_iter, True, progress)
+    fits = run_job(Bootstrap(fit.model, data, fit.options, tol, schedule, key, fit, replicates))
+    return fits.replace(model=fits.model.named_like(intake.family))
 
 
 def _written_out(data: Dataset) -> Dataset:
@@ -96,46 +108,102 @@ def _reopened(model: Model, held: dict[str, Array]) -> Model:
     return model.with_values(values)
 
 
-@verb("replicates", "schedule", tuned=True)
-def _bootstrap(
-    key: Array, fit: Fit, data: Dataset, tol: Array, replicates: int, schedule: Schedule
-) -> Fit:
-    model, data = fit.model.meet(data)
-    sizes = shapes()
-    rules = make_rules(model, model, take_excerpt(model, data), fit.options, rough=True)
-    model.family.check_rules(model.family_field, rules.under(model.family_field))
-    fit.check_against(data)
-    held = {k: rules.mask(k, v) | fit.zeros.get(k, False) for k, v in model.values().items()}
-    start = _reopened(model, held)
+class Bootstrap(EM):
+    """Refits from `model` to data drawn from it, a group at a time."""
 
-    def replicate(report: Callable, ok: Array, key: Array) -> Fit:
-        label_key, row_key = jax.random.split(key)
-        states = model.draw_labels(label_key, data.flags()[0], sizes)
+    key: Array
+    fitted: Fit
+    replicates: int = static()
+
+    def step_size(self) -> int:
+        return min(self.replicates, 64) * super().step_size()
+
+    def most_steps(self) -> int:
+        return self.replicates * super().most_steps()
+
+    def together(self, device: Device) -> int:
+        most = super().group_size(device)
+        return min(self.replicates, even_size(self.replicates, most, min(most, 8)))
+
+    def group_size(self, device: Device) -> int:
+        return 1
+
+    def _held(self, model: Model, rules: Rules) -> dict[str, Array]:
+        zeros = self.fitted.zeros
+        return {k: rules.mask(k, v) | zeros.get(k, False) for k, v in model.values().items()}
+
+    def begin(self, device: Device) -> Any:
+        model, rules, _ = super().begin(device)
+        self.fitted.check_against(self.data.cleaned(model.dtype))
+        start = _reopened(model, self._held(model, rules)).as_vector()
+        run = Run.starting_at(start, model.size, self.schedule, all_well())
+        runs, outcomes = (
+            jax.tree.map(lambda leaf, n=n: jnp.broadcast_to(leaf, (n, *leaf.shape)), tree)
+            for n, tree in [
+                (self.together(device), run),
+                (
+                    self.replicates,
+                    Outcome.of(run, jnp.int32(Status.FAILED), jnp.zeros((), model.dtype)),
+                ),
+            ]
+        )
+        return model, rules, (runs, Queue(jnp.int32(0), runs, outcomes))
+
+    def _drawn(self, key: Array, model: Model, device: Device) -> tuple[Dataset, Array]:
+        """A data set, and whether it holds a row from every component."""
+        data, (label_key, row_key) = self.data, jax.random.split(key)
+        first, _, live = data.flags()
+        states = model.draw_labels(label_key, first, device)
         x = model.family.sample_like(row_key, states, data.flat(data.x))
         drawn = data.replace(x=jax.tree.map(lambda new, old: new.reshape(old.shape), x, data.x))
         if data.labels is not None:
             known = states.reshape(data.shape).astype(data.labels.dtype)
             drawn = drawn.replace(labels=jnp.where(data.labels < 0, -1, known))
-        own = rules.replace(floor=floors(model, take_excerpt(model, drawn), fit.floor, rough=True))
-        refit = fit_from(
-            start, drawn, own, fit.options, tol, ok, schedule=schedule, sizes=sizes, report=report
-        )
-        visited = (states == jnp.arange(model.size)[:, None]) & data.flags()[2]
-        lost = ~visited.any(axis=1).all() & (refit.status != int(Status.FAILED))
-        refit = refit.replace(status=jnp.where(lost, int(Status.DEGENERATE), refit.status))
-        if data.labels is not None:
-            return refit
-        return refit.replace(model=_aligned(refit.model, model, held))
+        visited = (states[None] == jnp.arange(model.size)[:, None]) & live[None]
+        return drawn, visited.any(axis=1).all()
 
-    def run(report: Callable) -> Fit:
-        one = functools.partial(replicate, report, all_well())
-        return map_in_groups(one, jax.random.split(key, replicates), group_size(model, data, sizes))
+    def proceed(
+        self,
+        model: Model,
+        rules: Rules,
+        progress: Any,
+        steps: Array,
+        device: Device,
+        batch: int,
+        tick: Callable,
+    ) -> tuple[Any, Array, Any]:
+        (fresh, queue), together = progress, self.together(device)
+        tally, keys = self.data.tally(model.dtype), jax.random.split(self.key, self.replicates)
 
-    return progress_bar("bootstrap", run, schedule.checked(tol).progress)
+        def refit(steps: Array, key: Array, run: Run) -> tuple[Run, Array, Outcome]:
+            data, whole = self._drawn(key, model, device)
+            own = with_floors(rules, model, take_excerpt(model, data), self.options.floor)
+            e_step = model.e_step(data, device, batch * self.replicates)
+            run = iterate(e_step, model, run, own, self.tol, steps, tick=tick)
+            outcome = judge(model, run, own, tally)
+            status = jnp.where(whole | run.failed, outcome.status, int(Status.DEGENERATE))
+            return run, run.is_over(self.tol), outcome._replace(status=status)
+
+        def work(group: Array, runs: Run, found: Outcome, steps: Array) -> tuple:
+            def write(into: Array, values: Array) -> Array:
+                return lax.dynamic_update_slice_in_dim(into, values, group * together, 0)
+
+            own = slice_rows(keys, group * together, together)
+            runs, over, outcomes = side_by_side(partial(refit, steps), own, runs)
+            return runs, over.all(), jax.tree.map(write, found, outcomes), fresh
+
+        def finish(outcome: Outcome) -> Fit:
+            fit = as_fit(outcome, model, model.with_vector(fresh.candidate[0]), self.options, tally)
+            if self.data.labels is not None:
+                return fit
+            return fit.replace(model=_aligned(fit.model, model, self._held(model, rules), rules))
+
+        queue, done = queue.work_through(work, ceiling(self.replicates, together), steps)
+        return (fresh, queue), done, jax.vmap(finish)(queue.found)
 
 
-def _aligned(model: Model, to: Model, held: dict[str, Array]) -> Model:
+def _aligned(model: Model, to: Model, held: dict[str, Array], rules: Rules) -> Model:
     """Relabelled, unless that would move a value that is held and so tells components apart."""
-    moved = relabel(model, best_match(model, to))
+    moved = relabel(model, best_match(model, to, rules))
     kept = [(~held[k] | (v == model.values()[k])).all() for k, v in moved.values().items()]
     return select(jnp.stack(kept).all(), moved, model)

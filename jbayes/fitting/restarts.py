@@ -1,36 +1,33 @@
 """`jb.fit`: EM from many starts, and the best of them."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jbayes.data.dataset import Dataset
+from jbayes.families import Family
+from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
 from jbayes.fitting.excerpts import take_excerpt
-from jbayes.fitting.expectation_maximization import (
-    MAX_ITER,
-    TOL,
-    Schedule,
-    fit_from,
-    group_size,
-    name_the_impossible,
-)
-from jbayes.fitting.options import Options, make_rules, read_options
-from jbayes.fitting.result import Fit, merit
+from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, iterate
+from jbayes.fitting.options import em_rules, read_options
+from jbayes.fitting.result import Fit, Outcome, as_fit, judge, merit
+from jbayes.fitting.single_start import EM
 from jbayes.fitting.starts import Starts, is_located, stand_in
 from jbayes.fitting.twins import may_start_with_twins
-from jbayes.models.base import Model
-from jbayes.models.scoring import receive
-from jbayes.numerics.arrays import ArrayLike
-from jbayes.numerics.batching import grouped_under_vmap, map_in_groups
+from jbayes.latent.model import Model
+from jbayes.numerics.arrays import ArrayLike, ceiling, select, slice_rows, take
+from jbayes.numerics.batching import Queue, side_by_side
+from jbayes.numerics.checks import all_well, require
 from jbayes.numerics.host import check_count
-from jbayes.numerics.progress import progress_bar
 from jbayes.numerics.status import Status
-from jbayes.numerics.verbs import all_well, require, shapes, verb
+from jbayes.numerics.struct import static
+from jbayes.scoring import receive
+
+#: Steps of up to this size cost less with spare components than compiling without them would.
+_PADDED = 1 << 19
 
 
 def fit(
@@ -60,81 +57,142 @@ def fit(
     >>> print(fit.log_likelihood.round(2), np.sort(fit.model.emissions.rate).round(1))
     -328.53 [13.1 19.7 29.7]
     """
+    job, named = plan_fit(**locals())
+    return job.fit(named)
+
+
+def plan_fit(
+    key: Array,
+    model: Model,
+    x: Any,
+    restarts: int = 10,
+    max_iter: int = MAX_ITER,
+    tol: ArrayLike = TOL,
+    accelerate: bool = True,
+    fixed: Any = None,
+    prior: Any = None,
+    floor: Any = None,
+    progress: bool = False,
+    **reading: Any,
+) -> tuple["Restarts", Family]:
+    """The job of `fit`, and the family with the names and levels of the data."""
     check_count(restarts, "restarts")
-    model, intake = receive(
-        model,
-        x,
-        key,
-        tol,
-        sample_weight=sample_weight,
-        labels=labels,
-        complete=complete,
-        fitting=True,
-    )
+    model, intake = receive(model, x, key, tol, fitting=True, **reading)
     rows = intake.rows * int(np.prod(intake.data.shape[1:]))
     if rows < model.size and not is_located(model.family):
         raise ValueError(f"x has {rows} rows, too few to draw starts for {model.size} components")
     options, schedule = read_options(fixed, prior, floor), Schedule(max_iter, accelerate, progress)
-    result = _fit(
-        key,
-        model,
-        intake.data,
-        options,
-        tol,
-        restarts,
-        schedule,
-        may_start_with_twins(model.family),
-    )
-    return name_the_impossible(result, result.log_likelihood, result.model, intake.data)
+    untie, active = may_start_with_twins(model.family), np.ones(model.size, bool)
+    job = Restarts(model, intake.data, options, tol, schedule, key, active, restarts, untie)
+    return job, intake.family
 
 
-@verb("restarts", "schedule", "untie", tuned=True)
-def _fit(
-    key: Array,
-    model: Model,
-    data: Dataset,
-    options: Options,
-    tol: Array,
-    restarts: int,
-    schedule: Schedule,
-    untie: bool,
-) -> Fit:
-    model, data = model.meet(data, unset_ok=True)
-    sizes, excerpt = shapes(), take_excerpt(model, data)
-    neutral = stand_in(model, excerpt)
-    rules = make_rules(model, neutral, excerpt, options)
-    neutral.family.check_rules(model.family_field, rules.under(model.family_field))
-    if not is_located(model.family):
-        rule = f"too few rows have weight to draw starts for {model.size} components"
-        require(data.totals(excerpt.weight.dtype)[1] >= model.size, "x", rule)
-    starts = Starts(model, neutral, excerpt, rules)
-    distinct = restarts if untie or any(value is None for value in model.values().values()) else 1
-    together = min(group_size(neutral, data, sizes), distinct) if sizes.wide else 1
+class _Found(NamedTuple):
+    best: Outcome
+    #: The highest merit of a run that has ended, and of one that did so before `max_iter`.
+    merit: Array
+    rival: Array
+    log_likelihoods: Array
 
-    def best(report: Callable, key: Array, starts: Starts, data: Dataset, *inputs: Any) -> Fit:
-        workload = starts.neutral.workload(data, sizes)._replace(large=False)
-        one = functools.partial(fit_from, schedule=schedule, sizes=sizes, report=report)
 
-        def restart(own: tuple, rival: Array | None = None) -> Fit:
-            start = starts.draw(own[0], own[1], workload, untie)
-            return one(start, data, *inputs, given=starts.model, rough=False, rival=rival)
+class Restarts(EM):
+    """EM from many starts: in turn on a CPU, where one can stop early, and together on a GPU."""
 
-        def in_turn(rival: Array, own: tuple) -> tuple[Array, Fit]:
-            found = restart(own, rival)
-            settled = found.status != int(Status.MAX_ITER)
-            return jnp.where(settled, jnp.maximum(rival, merit(found)), rival), found
+    key: Array
+    #: `(K,)`. The other components stay empty, so that one program fits every smaller size.
+    active: Array
+    restarts: int = static()
+    #: Whether the model may have set some components alike.
+    untie: bool = static()
 
-        lots = jnp.arange(distinct), starts.luck(key, distinct)
-        if sizes.wide:
-            fits = map_in_groups(restart, lots, together)
-        else:
-            fits = jax.lax.scan(in_turn, jnp.asarray(-jnp.inf, excerpt.weight.dtype), lots)[1]
-        ends = jnp.broadcast_to(fits.log_likelihood, (restarts,))
-        return fits[merit(fits).argmax()].replace(restart_log_likelihoods=ends)
+    @property
+    def distinct(self) -> int:
+        unset = any(value is None for value in self.model.values().values())
+        return self.restarts if unset or self.untie else 1
 
-    def run(report: Callable) -> Fit:
-        size = max(group_size(neutral, data, sizes) // together, 1)
-        grouped = grouped_under_vmap(functools.partial(best, report), size)
-        return grouped(key, starts, data, rules, options, tol, all_well())
+    def most_steps(self) -> int:
+        return self.distinct * super().most_steps()
 
-    return progress_bar("EM", run, schedule.checked(tol).progress)
+    def is_brief(self) -> bool:
+        return super().is_brief() and self.restarts <= 100
+
+    def can_leave_components_empty(self) -> bool:
+        """Whether that saves time, and nothing in the options or the family would notice them."""
+        indifferent = not self.options.prior and self.data.labels is None
+        return (
+            indifferent and self.model.family.takes_empty_components and self.step_size() <= _PADDED
+        )
+
+    def together(self, device: Device) -> int:
+        return min(super().group_size(device), self.distinct) if device.wide else 1
+
+    def group_size(self, device: Device) -> int:
+        return max(super().group_size(device) // self.together(device), 1)
+
+    def _runs(self, starts: Array, group: Any, ok: Array, device: Device) -> Run:
+        def run(vector: Array) -> Run:
+            return Run.starting_at(vector, self.model.size, self.schedule, ok)
+
+        size = self.together(device)
+        return side_by_side(run, slice_rows(starts, group * size, size))
+
+    def begin(self, device: Device) -> Any:
+        model, data = self.model.checked_with(self.data, unset_ok=True)
+        excerpt = take_excerpt(model, data)
+        neutral = stand_in(model, excerpt)
+        rules, tally = em_rules(model, neutral, excerpt, self.options), data.tally(neutral.dtype)
+        if not is_located(model.family):
+            rule = f"too few rows have weight to draw starts for {model.size} components"
+            require(tally.rows >= model.size, "x", rule)
+        self.schedule.check(self.tol)
+        drawn = Starts(model, neutral, data, excerpt, rules, self.active, self.untie, device)
+        starts, ok = drawn.draw(self.key, self.distinct), all_well()
+        runs, worst = self._runs(starts, 0, ok, device), jnp.full((), -jnp.inf, neutral.dtype)
+        nothing = Outcome.of(take(runs, 0), jnp.int32(Status.FAILED), jnp.zeros_like(worst))
+        found = _Found(nothing, worst, worst, jnp.full(self.distinct, worst))
+        return neutral, rules, (starts, ok, Queue(jnp.int32(0), runs, found))
+
+    def proceed(
+        self,
+        model: Model,
+        rules: Rules,
+        progress: Any,
+        steps: Array,
+        device: Device,
+        batch: int,
+        tick: Callable,
+    ) -> tuple[Any, Array, Any]:
+        (starts, ok, queue), together = progress, self.together(device)
+        e_step, tally = (
+            model.e_step(self.data, device, batch * together),
+            self.data.tally(model.dtype),
+        )
+
+        def work(group: Array, runs: Run, found: _Found, steps: Array) -> tuple:
+            def one(run: Run) -> tuple[Run, Array, Outcome]:
+                rival = None if device.wide else found.rival
+                run = iterate(e_step, model, run, rules, self.tol, steps, rival=rival, tick=tick)
+                return (
+                    run,
+                    run.is_over(self.tol, rival),
+                    judge(model, run, rules, tally, self.active),
+                )
+
+            runs, over, outcomes = side_by_side(one, runs)
+            merits = merit(outcomes, tally.weight)
+            settled = jnp.where(outcomes.status == int(Status.MAX_ITER), -jnp.inf, merits).max()
+            better = (merits.max() > found.merit) | (group == 0)
+            best = select(
+                better, take(outcomes, merits.argmax() if together > 1 else 0), found.best
+            )
+            ends = lax.dynamic_update_slice_in_dim(
+                found.log_likelihoods, outcomes.log_likelihood, group * together, 0
+            )
+            after = _Found(best, *map(jnp.maximum, found[1:3], (merits.max(), settled)), ends)
+            runs_next = self._runs(starts, group + 1, ok, device)
+            return runs, over.all(), select(over.all(), after, found), runs_next
+
+        queue, done = queue.work_through(work, ceiling(self.distinct, together), steps)
+        fit = as_fit(queue.found.best, model, self.model, self.options, tally, self.active)
+        ends = jnp.broadcast_to(queue.found.log_likelihoods, (self.restarts,))
+        return (starts, ok, queue), done, fit.replace(restart_log_likelihoods=ends)

@@ -1,24 +1,25 @@
 """The result of a fit."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbayes.data.dataset import Dataset
+from jbayes.data.dataset import Dataset, Tally
 from jbayes.data.intake import Intake
 from jbayes.families import Family
+from jbayes.families.rules import Rules
 from jbayes.fitting.loop import Run
-from jbayes.fitting.options import Options
+from jbayes.fitting.options import Options, fixed_masks
 from jbayes.fitting.twins import has_twins
-from jbayes.models.base import Model
-from jbayes.models.scoring import receive
+from jbayes.latent.model import Model
 from jbayes.numerics.arrays import is_traced
+from jbayes.numerics.checks import require
 from jbayes.numerics.host import as_data
 from jbayes.numerics.status import Result, Status
-from jbayes.numerics.verbs import require
+from jbayes.scoring import receive
 from jbayes.tables.columns import listed
 
 #: A component with less than this share of one row is empty.
@@ -81,7 +82,7 @@ class Fit(Result):
     def check_against(self, data: Dataset) -> None:
         """`require` a fit that did not fail, and data that could be the ones it was fitted to."""
         require(self.status != int(Status.FAILED), "fit", "it failed")
-        rows = data.totals(self.num_rows.dtype)[0]
+        rows = data.tally(self.num_rows.dtype).weight
         rule = "it differs from the fit's, so pass the same x and sample_weight"
         require(abs(rows - self.num_rows) <= 1e-4 * rows, "the weighted number of rows", rule, rows)
 
@@ -169,47 +170,60 @@ def describe(model: Model) -> str:
     return f"{type(model).__name__}({type(model.family).__name__}, {model.size})"
 
 
-def conclude(
-    run: Run, given: Model, options: Options, totals: tuple[Array, Array], labelled: bool
-) -> Fit:
-    """Judge a run that started from what `given` has set. `totals` are `Dataset.totals`."""
-    (model, log_likelihood, objective, counts), rules = run.best, run.rules
-    weight, rows = totals
+class Outcome(NamedTuple):
+    """The fields of a `Fit` that differ from run to run. The model is a vector."""
+
+    vector: Array
+    log_likelihood: Array
+    objective: Array
+    status: Array
+    iterations: Array
+    trace: Array
+    spike: Array
+
+    @classmethod
+    def of(cls, run: Run, status: Array, spike: Array) -> "Outcome":
+        return cls(*run.best[:3], status, run.iterations, run.trace, spike)
+
+
+def judge(like: Model, run: Run, rules: Rules, tally: Tally, active: Any = True) -> Outcome:
+    """Say how a run has ended, by its `active` components."""
+    model, counts = like.with_vector(run.best.vector), run.best.counts
     collapsed, spike = model.family.spikes(counts, rules.under(model.family_field))
-    degenerate = collapsed | (counts < _EMPTY * weight / rows).any()
-    if not labelled:  # Known classes may well be alike.
-        degenerate |= has_twins(model, rules)
-    status = jnp.select(
-        [run.failed, degenerate, run.converged],
-        [int(Status.FAILED), int(Status.DEGENERATE), int(Status.CONVERGED)],
-        int(Status.MAX_ITER),
+    degenerate = (active & (collapsed | (counts < _EMPTY * tally.weight / tally.rows))).any()
+    if not tally.labelled:  # Known classes may well be alike.
+        degenerate |= has_twins(model, rules, active)
+    status = jnp.where(run.converged, int(Status.CONVERGED), int(Status.MAX_ITER))
+    status = jnp.where(degenerate, int(Status.DEGENERATE), status)
+    return Outcome.of(
+        run, jnp.where(run.failed, int(Status.FAILED), status).astype(jnp.int32), spike
     )
-    free = (
-        p.constraint.count(rules.mask(path, p.value) | p.padding)
-        for path, p in model.parameters().items()
-    )
-    given_parameters = given.parameters().items()
+
+
+def as_fit(
+    outcome: Outcome, like: Model, given: Model, options: Options, tally: Tally, active: Any = None
+) -> Fit:
+    """The `Fit` of a run that started from what `given` has set."""
+    fields, masks = outcome._asdict(), fixed_masks(given, options.fixed)
+    model, free = like.with_vector(fields.pop("vector")), 0
+    for path, (value, constraint, _, padding) in model.parameters().items():
+        held = np.zeros(value.shape, bool) | masks.get(path, False) | padding
+        free += constraint.count(held if active is None else held | ~model.within(path, active))
+    parameters = [(k, p) for k, p in given.parameters().items() if p.value is not None]
     return Fit(
         model=model,
-        log_likelihood=log_likelihood,
-        objective=objective,
-        status=status.astype(jnp.int32),
-        iterations=run.iterations,
-        trace=run.trace,
-        restart_log_likelihoods=log_likelihood[None],
-        num_parameters=jnp.asarray(sum(free), jnp.int32),
-        num_rows=weight,
-        spike=spike,
-        zeros={
-            k: p.constraint.margin(p.value) == 0 for k, p in given_parameters if p.value is not None
-        },
+        restart_log_likelihoods=outcome.log_likelihood[None],
+        num_parameters=jnp.asarray(free, jnp.int32),
+        num_rows=tally.weight,
+        zeros={path: p.constraint.margin(p.value) == 0 for path, p in parameters},
+        **fields,
         **options._asdict(),
     )
 
 
-def merit(fit: Fit) -> Array:
+def merit(fit: Fit | Outcome, num_rows: Array) -> Array:
     """The objective without credit for a spike. A degenerate fit has to win clearly."""
     rounding = 4 * jnp.finfo(fit.objective.dtype).eps * jnp.abs(fit.objective)
-    handicap = jnp.where(fit.status == int(Status.DEGENERATE), jnp.log1p(fit.num_rows), rounding)
-    value = fit.objective - fit.spike - jnp.where(fit.converged, 0, handicap)
+    handicap = jnp.where(fit.status == int(Status.DEGENERATE), jnp.log1p(num_rows), rounding)
+    value = fit.objective - fit.spike - jnp.where(fit.status == int(Status.CONVERGED), 0, handicap)
     return jnp.where(fit.status == int(Status.FAILED), -jnp.inf, value)

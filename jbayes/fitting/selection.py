@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbayes.fitting.restarts import fit
+from jbayes.fitting.restarts import fit, plan_fit
 from jbayes.fitting.result import Fit, merit, refuse_shares
-from jbayes.models.base import Model
+from jbayes.latent.model import Model
 from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.status import Status
 from jbayes.numerics.struct import Struct
@@ -83,7 +83,7 @@ class Selection(Struct):
 
 @jax.jit
 def _best_size(fits: tuple[Fit, ...]) -> Array:
-    scores = jnp.stack([fit.bic + 2 * (fit.objective - merit(fit)) for fit in fits])
+    scores = jnp.stack([fit.bic + 2 * (fit.objective - merit(fit, fit.num_rows)) for fit in fits])
     scores = jnp.where(jnp.isnan(scores), jnp.inf, scores)
     sizes = jnp.asarray([fit.model.size for fit in fits])
     return jnp.where(scores.min(axis=0) < jnp.inf, sizes[scores.argmin(axis=0)], -1)
@@ -91,6 +91,8 @@ def _best_size(fits: tuple[Fit, ...]) -> Array:
 
 def select(key: Array, model: Model, x: Any, sizes: Iterable[int], **options: Any) -> Selection:
     """Run `jb.fit` with these `options` for each number of components.
+
+    On small data, all sizes share the compiled program of the largest.
 
     >>> model, counts = jb.Mixture(jb.Poisson()), jb.datasets.earthquakes()
     >>> print(jb.select(jax.random.key(0), model, counts, [1, 2]).best.model.size)
@@ -102,5 +104,12 @@ def select(key: Array, model: Model, x: Any, sizes: Iterable[int], **options: An
     if model.sizes() and sizes != [model.size]:
         raise ValueError(f"{', '.join(model.sizes())} would not fit every size: leave them unset")
     refuse_shares(options.get("sample_weight"))
-    sized = (model.replace(**{model.size_field: size}) for size in sizes)
-    return Selection(tuple(fit(jax.random.fold_in(key, m.size), m, x, **options) for m in sized))
+    sized = {size: model.replace(**{model.size_field: size}) for size in sizes}
+    job, named = plan_fit(key, sized[max(sizes)], x, **options)
+    if not job.can_leave_components_empty():
+        return Selection(tuple(fit(key, sized[k], x, **options) for k in sizes))
+    jobs = (job.replace(active=np.arange(max(sizes)) < k) for k in sizes)
+    fits = (job.fit(named) for job in jobs)
+    return Selection(
+        tuple(f.replace(model=f.model.first(k)) for k, f in zip(sizes, fits, strict=True))
+    )

@@ -4,40 +4,44 @@ Restarts take turns at three kinds: a k-means partition; k-means++ seeds under a
 of the columns; and plain k-means++ seeds with random probabilities. No kind finds every optimum.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jbayes.data.dataset import Dataset
 from jbayes.families import Family
-from jbayes.families.protocol import Workload
+from jbayes.families.probing import are_free
 from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
+from jbayes.fast.nearest import nearest_labels, squared_distances
+from jbayes.fast.route import Route
+from jbayes.fitting.em import maximize_family
 from jbayes.fitting.excerpts import Excerpt
-from jbayes.fitting.twins import are_free, twins
-from jbayes.kmeans.distances import squared_distances
+from jbayes.fitting.twins import twins
 from jbayes.kmeans.seeding import seeds_from, trials_shape
-from jbayes.kmeans.steps import lloyd_step, nearest
-from jbayes.models.base import Model
-from jbayes.numerics.arrays import matmul, where_rows
-from jbayes.numerics.blocks import rows_last
-from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.logspace import divide, weighted
+from jbayes.latent.model import Model
+from jbayes.numerics.arrays import matmul, rows_last, where_rows
+from jbayes.numerics.batching import map_in_groups
+from jbayes.numerics.constraints import POSITIVE, SIMPLEX
+from jbayes.numerics.logspace import divide
+from jbayes.numerics.moments import column_moments
 from jbayes.numerics.parameters import prefixed
 
 #: For each kind of start: how far its parameters are blurred, and its steps of Lloyd's algorithm.
 _VARIETY, _LLOYD_STEPS = (0.05, 0.4, 1.0), (8, 1, 0)
+#: The M-steps that a start gets if one need only improve it.
+_M_STEPS = 3
 
 
 def stand_in(model: Model, excerpt: Excerpt) -> Model:
     """The model with every unset parameter at a neutral value."""
     family = model.family.start(excerpt.x, model.size).scaled_to(excerpt.x, excerpt.weight)
-    dtype = excerpt.weight.dtype
-    own = {
-        name: jnp.full(shape, 1 / model.size, dtype) for name, shape in model.own_shapes().items()
-    }
-    return model.with_family(family).with_values(own | _set_values(model))
+    shapes = model.law_shapes().items()
+    law = {name: jnp.full(shape, 1 / model.size, excerpt.weight.dtype) for name, shape in shapes}
+    return model.with_family(family).with_values(law | _set_values(model))
 
 
 def _set_values(model: Model) -> dict[str, Array]:
@@ -51,13 +55,13 @@ def is_located(family: Family) -> bool:
     return own or any(is_located(part) for part in family.children().values())
 
 
-class _Luck(NamedTuple):
-    """The uniforms that one start uses."""
+class _Uniforms(NamedTuple):
+    """The random numbers of one start."""
 
     stretch: Array
     seeds: Array
-    own: Array
-    blur: dict[str, Array]
+    law: Array
+    blur: Array
 
 
 class Starts(NamedTuple):
@@ -66,104 +70,130 @@ class Starts(NamedTuple):
     model: Model
     #: `model` with stand-ins for what it has not set.
     neutral: Model
+    data: Dataset
     excerpt: Excerpt
     rules: Rules
+    #: `(K,)`: the components that get rows.
+    active: Array
+    #: Whether twins give up their free values for drawn ones.
+    untie: bool
+    device: Device
+
+    def draw(self, key: Array, count: int) -> Array:
+        """`count` starts, as vectors. One call draws all their numbers, for each compiles slowly."""
+        k, columns = self.model.size, self._columns()
+        entries = sum(value.size for value in self.neutral.family.values().values())
+        sizes = [len(columns), np.prod(trials_shape(k)), k * k + 1, entries]
+        uniforms = jax.random.uniform(key, (count, sum(sizes)), columns.dtype)
+
+        def one(own: tuple[Array, Array]) -> Array:
+            stretch, seeds, *others = jnp.split(own[1], np.cumsum(sizes[:-1]))
+            return self._start(own[0], _Uniforms(stretch, seeds.reshape(k, -1), *others), columns)
+
+        together = self.device.fits_at_once(k * columns.size) if self.device.wide else 1
+        return map_in_groups(one, (jnp.arange(count), uniforms), together)
 
     def _columns(self) -> Array:
         points = self.neutral.family.coordinates(self.excerpt.x, self.excerpt.weight)
-        shares = jnp.where(jnp.isnan(points), 0, self.excerpt.weight[:, None])
-        typical = divide(weighted(shares, points).sum(axis=0), shares.sum(axis=0))
+        typical = 0 if self.data.complete else column_moments(points, self.excerpt.weight)[0]
         return jnp.where(jnp.isnan(points), typical, points).T
 
-    def luck(self, key: Array, restarts: int) -> _Luck:
-        """The uniforms of all restarts, from one call: each call takes 0.15 s to compile."""
-        k, dtype = self.model.size, self.excerpt.weight.dtype
-        columns = jax.eval_shape(Starts._columns, self).shape[0]
-        empty = [
-            jax.ShapeDtypeStruct(s, dtype) for s in ((columns, 1), trials_shape(k), (k * k + 1,))
-        ]
-        sizes = _Luck._make([*empty, self.neutral.family.values()])
-        leaves, structure = jax.tree.flatten(sizes)
-        ends = np.cumsum([leaf.size for leaf in leaves])
-        parts = jnp.split(jax.random.uniform(key, (restarts, ends[-1]), dtype), ends[:-1], axis=1)
-        return jax.tree.unflatten(
-            structure, [p.reshape(-1, *s.shape) for p, s in zip(parts, leaves, strict=True)]
-        )
-
-    def draw(self, index: Array, luck: _Luck, workload: Workload, untie: bool) -> Model:
-        """Start number `index`. If `untie`, twins give up their free values for drawn ones."""
-        model, neutral, excerpt, rules = self
-        variety, block = (
-            jnp.asarray(_VARIETY, excerpt.weight.dtype)[index % 3],
-            rows_last(excerpt.x),
-        )
-        rules = rules.under(model.family_field)
+    def _start(self, index: Array, uniforms: _Uniforms, columns: Array) -> Array:
+        model, neutral, known = self.model, self.neutral, self.excerpt.labels
+        rules, given = self.rules.under(model.family_field), _set_values(model)
+        untie, tied = self.untie and is_located(model.family), None
         if is_located(model.family):
-            labels = neutral.family.kernel(workload).score(block).argmax(axis=0)
+            labels = neutral.family.score_block(rows_last(self.excerpt.x), self._route).argmax(
+                axis=0
+            )
         else:
-            labels, untie = self._partition(index, luck), False
+            labels = self._partition(index, uniforms, columns)
         if untie:
             # What else is set may tell twins apart, so the second start leaves them as they are.
-            same, free = twins(neutral.family), are_free(neutral.family, rules)
+            same = twins(neutral.family, rules)
             tied = (same.sum(axis=1) > 1) & (index != 1)
-            labels = jnp.where(
-                tied[labels], self._among(same[labels].T, tied[labels], luck), labels
-            )
-        if excerpt.labels is not None:
-            labels = jnp.where(excerpt.labels >= 0, excerpt.labels.astype(labels.dtype), labels)
+            among = self._among(same[labels].T, tied[labels], uniforms, columns)
+            labels = jnp.where(tied[labels], among, labels)
+        if known is not None:
+            labels = jnp.where(known >= 0, known.astype(labels.dtype), labels)
         members = self._members(labels)
-        shares = members.sum(axis=1)
-        shares /= shares.sum()
-        floors = Rules(floor=rules.floor)
+        shares = members.sum(axis=1) / self.excerpt.weight.sum()
+        variety = jnp.asarray(_VARIETY, shares.dtype)[index % 3]
+        values = _blurred(self._fitted_to(members, rules), uniforms.blur, shares, variety, rules)
+        law = neutral.start_law(uniforms.law, shares, variety, self.active)
+        if tied is not None:
+            untied = _untied(model.family, values, tied & are_free(neutral.family, rules), rules)
+            given |= prefixed(model.family_field, untied)
+        return neutral.as_vector(prefixed(model.family_field, values) | law | given)
 
-        def refit(_: int, family: Family) -> Family:
-            return family.maximize_under(family.kernel(workload).gather(block, members), floors)
-
-        # The second pass takes the moments about the right means.
-        values = {}
-        for path, p in lax.fori_loop(0, 2, refit, neutral.family).parameters().items():
-            value = (
-                p.value
-                if p.shared
-                else p.constraint.blur(luck.blur[path], p.value, shares, variety)
-            )
-            values[path] = (
-                value if p.padding is False else SIMPLEX.share_out(value, p.value, p.padding)
-            )
-        drawn = prefixed(model.family_field, values) | neutral.own_start(luck.own, shares, variety)
-        given = _set_values(model)
-        if untie:
-            given |= prefixed(model.family_field, _untied(model.family, values, tied & free, rules))
-        return neutral.with_values(drawn | given)
-
-    def _among(self, allowed: Array, concerned: Array, luck: _Luck) -> Array:
-        """Share the `concerned` rows out by seeds among them, each to an `allowed` component."""
-        columns = self._columns()
-        seeds = seeds_from(luck.seeds, columns, jnp.where(concerned, self.excerpt.weight, 0))
-        return jnp.where(allowed, squared_distances(seeds, columns), jnp.inf).argmin(axis=0)
+    @property
+    def _route(self) -> Route:
+        return Route(self.device, self.data.complete)
 
     def _members(self, labels: Array) -> Array:
         """`(K, N)`: each row's weight, under its label."""
-        own = labels == jnp.arange(self.model.size, dtype=labels.dtype)[:, None]
+        own = labels[None] == jnp.arange(self.model.size, dtype=labels.dtype)[:, None]
         return jnp.where(own, self.excerpt.weight, 0)
 
-    def _partition(self, index: Array, luck: _Luck) -> Array:
-        kind, (_, weights, known, progress, _) = index % 3, self.excerpt
-        columns = self._columns() * jnp.where(kind == 1, 0.05 + luck.stretch, 1)
+    def _fitted_to(self, members: Array, rules: Rules) -> Family:
+        def gather(family: Family) -> tuple[Any, None]:
+            return family.on_blocks(self._route).gather(rows_last(self.excerpt.x), members), None
+
+        def m_step(_: Any, family: Family) -> Family:
+            return maximize_family(family, gather, Rules(floor=rules.floor, sample=rules.sample))[0]
+
+        family = self.neutral.family
+        return lax.fori_loop(0, _M_STEPS, m_step, family) if rules.sample else m_step(0, family)
+
+    def _among(
+        self, allowed: Array, concerned: Array, uniforms: _Uniforms, columns: Array
+    ) -> Array:
+        """Share the `concerned` rows out by seeds among them, each to an `allowed` component."""
+        weights = jnp.where(concerned, self.excerpt.weight, 0)
+        seeds = seeds_from(uniforms.seeds, columns, weights, self.device)
+        return jnp.where(allowed, squared_distances(seeds, columns), jnp.inf).argmin(axis=0)
+
+    def _partition(self, index: Array, uniforms: _Uniforms, columns: Array) -> Array:
+        kind, seeds = index % 3, uniforms.seeds
+        columns *= jnp.where(kind == 1, 0.05 + uniforms.stretch[:, None], 1)
         # With one candidate for each centre, the seeding is no longer greedy.
-        centers = seeds_from(jnp.where(kind == 2, luck.seeds[:, :1], luck.seeds), columns, weights)
-        if known is not None:
-            return nearest(_anchored(centers, self._members(known), columns), columns)[0]
-        steps = jnp.asarray(_LLOYD_STEPS)[kind]
-        centers = lax.fori_loop(0, steps, lambda _, now: lloyd_step(now, columns, weights), centers)
-        labels = nearest(centers, columns)[0]
-        if getattr(self.model, "transition", None) is None:
+        seeds = jnp.where(kind == 2, seeds[:, :1], seeds)
+        centers = seeds_from(seeds, columns, self.excerpt.weight, self.device)
+
+        def lloyd_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            centers = jnp.where(self.active[:, None], state[0], state[0][:1])  # Copies lose ties.
+            labels = nearest_labels(centers, columns, self.device)
+            members = self._members(labels)
+            return divide(
+                matmul(members, columns.T), members.sum(1, keepdims=True), centers
+            ), labels
+
+        steps, labels = jnp.asarray(_LLOYD_STEPS)[kind], jnp.zeros(columns.shape[1], jnp.int32)
+        if self.excerpt.labels is not None:
+            centers, steps = _anchored(centers, self._members(self.excerpt.labels), columns), 0
+        labels = lax.fori_loop(0, steps + 1, lloyd_step, (centers, labels))[1]
+        if getattr(self.model, "transition", None) is None or self.excerpt.labels is not None:
             return labels
         # A given chain may run one way, so some starts number the states by time.
-        members = self._members(labels)
+        members, progress = (
+            self._members(labels),
+            self.data.progress(self.excerpt.rows, columns.dtype),
+        )
         rank = jnp.argsort(jnp.argsort(divide(matmul(members, progress), members.sum(axis=1))))
         by_time = jnp.where(kind == 0, rank[labels], (len(rank) * progress).astype(rank.dtype))
         return jnp.where((index < 2) | (index % 6 == 3), by_time.astype(labels.dtype), labels)
+
+
+def _blurred(family: Family, uniforms: Array, shares: Array, amount: Array, rules: Rules) -> dict:
+    """The family's values, pulled away from their boundaries and toward each other."""
+    values, own = family.values(), family.split_vector(uniforms)
+    for path, (value, constraint, shared, padding) in family.parameters().items():
+        leads = constraint is POSITIVE and path in rules.sample  # It tells the components apart.
+        if not shared and not leads:
+            values[path] = constraint.blur(own[path], value, shares, amount)
+        if padding is not False:
+            values[path] = SIMPLEX.share_out(values[path], value, padding)
+    return values
 
 
 def _untied(family: Family, drawn: dict[str, Array], tied: Array, rules: Rules) -> dict[str, Array]:
@@ -181,6 +211,6 @@ def _anchored(seeds: Array, known: Array, columns: Array) -> Array:
     """The means of the labelled classes; for the other classes, the seeds farthest from those."""
     mass = known.sum(axis=1, keepdims=True)
     means, labelled = divide(matmul(known, columns.T), mass), mass > 0
-    apart = jnp.where(labelled, ((means[:, None] - seeds) ** 2).sum(axis=-1), jnp.inf).min(axis=0)
+    apart = jnp.where(labelled, squared_distances(means, seeds.T), jnp.inf).min(axis=0)
     spare = seeds[jnp.argsort(-apart)][jnp.cumsum(~labelled[:, 0]) - 1]
     return jnp.where(labelled, means, spare)

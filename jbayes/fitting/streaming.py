@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
+from jbayes.data.dataset import Tally
+from jbayes.families.rules import Rules
 from jbayes.fitting.batches import Source
-from jbayes.fitting.expectation_maximization import MAX_ITER, TOL, Schedule
-from jbayes.fitting.loop import Problem, run_em
-from jbayes.fitting.options import make_rules, read_options
-from jbayes.fitting.result import Fit, conclude
-from jbayes.models.base import Model
-from jbayes.numerics.progress import reporter
-
-_conclude = jax.jit(conclude, static_argnames="labelled")
+from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, iterate
+from jbayes.fitting.options import Options, em_rules, read_options
+from jbayes.fitting.result import Fit, as_fit, judge
+from jbayes.latent.model import Model
+from jbayes.numerics.progress import ticker
+from jbayes.verbs import verb
 
 
 def em_stream(
@@ -39,22 +38,26 @@ def em_stream(
     >>> print(jb.em_stream(start, [x[:60], x[60:]]).log_likelihood.round(2))
     -360.37
     """
-    Schedule(max_iter, accelerate).checked(tol)
+    schedule = Schedule(max_iter, accelerate)
+    schedule.check(tol)
     options, source = read_options(fixed, prior, floor), Source(model, batches)
     model, excerpt = source.survey()
-    rules = make_rules(model, model, excerpt, options)
-    model.family.check_rules(model.family_field, rules.under(model.family_field))
-    report = reporter("EM") if progress else lambda *_: None
-    problem = Problem(source.expect, while_loop=_host_loop, report=report)
-    run = run_em(
-        problem, model, rules, tol, jnp.asarray(True), max_iter=max_iter, accelerate=accelerate
-    )
-    report(0, True)
+    rules, tick = em_rules(model, model, excerpt, options), ticker("EM", progress)
+    run = Run.starting_at(model.as_vector(), model.size, schedule, jnp.asarray(True))
+    limits = jnp.asarray(tol, model.dtype), max_iter + 1
+    run = iterate(source.expect, model, run, rules, *limits, tick=tick, while_loop=_host_loop)
+    tick(0, True)
     if run.best.log_likelihood == -jnp.inf:
         source.name_the_impossible(model)
-    return _conclude(
-        run, model, options, jnp.asarray(source.totals, run.trace.dtype), source.labelled
-    )
+    return _conclude(model, run, rules, options, source.totals, source.labelled)
+
+
+@verb("labelled")
+def _conclude(
+    model: Model, run: Run, rules: Rules, options: Options, totals: Any, labelled: bool
+) -> Fit:
+    tally = Tally(*totals.astype(model.dtype), labelled)
+    return as_fit(judge(model, run, rules, tally), model, model, options, tally)
 
 
 def _host_loop(goes_on: Callable, step: Callable, state: Any) -> Any:

@@ -5,15 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.chain.arithmetic import LOG
+from jbayes.chain.forward import predict, update
 from jbayes.data.dataset import Dataset
 from jbayes.data.reading import read
-from jbayes.models.markov import HMM
-from jbayes.numerics.arrays import is_traced, take
+from jbayes.fast.route import Route
+from jbayes.latent.markov import HMM
+from jbayes.numerics.arrays import is_traced, rows_last, take
 from jbayes.numerics.logspace import log
 from jbayes.numerics.struct import Struct
-from jbayes.numerics.verbs import verb
 from jbayes.tables.frames import as_record
+from jbayes.verbs import verb
 
 
 class Belief(Struct):
@@ -55,19 +56,19 @@ def filter_step(model: HMM, belief: Belief, row: Any) -> tuple[Belief, Array]:
     family, row = read(family, row, "row", axis=0, fitting=False)
     if family.knows_codes and not is_traced(row):
         family.refuse_unseen(take(row, None), True, "row")
-    return _step(model.with_family(family), belief, row)
+    return _step(model.with_family(family.named_like(None)), belief, row)
 
 
 @verb()
 def _step(model: HMM, belief: Belief, row: Any) -> tuple[Belief, Array]:
     x = take(row, None)
     dtype = belief.log_probs.dtype
-    model, data = model.meet(Dataset(x, None, None, None, 1, padded=False, complete=False))
+    model, data = model.checked_with(Dataset(x, None, None, None, 1, padded=False, complete=False))
     if belief.log_probs.shape != (model.size,):
         raise ValueError(f"belief has shape {belief.log_probs.shape}, not ({model.size},)")
-    scores = model.family.log_prob(data.x)[0].astype(dtype)
-    log_probs, log_predictive = LOG.update(belief.log_prediction, scores)
+    scores = model.family.score_block(rows_last(data.x), Route())[:, 0].astype(dtype)
+    log_probs, log_predictive = update(belief.log_prediction, scores)
     log_probs = jnp.where(log_predictive == -jnp.inf, jnp.nan, log_probs)
     return Belief(
-        log_probs, LOG.predict(log_probs, log(model.transition).astype(dtype))
+        log_probs, predict(log_probs, log(model.transition).astype(dtype))
     ), log_predictive

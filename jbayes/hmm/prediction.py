@@ -7,19 +7,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.chain import marginals
-from jbayes.chain.simulation import simulate
 from jbayes.data.dataset import Dataset
 from jbayes.data.packing import Sequences
 from jbayes.families import Family, Product
-from jbayes.models.markov import HMM
-from jbayes.models.scoring import receive
+from jbayes.fast import chains
+from jbayes.fast.devices import Device
+from jbayes.latent.markov import HMM
 from jbayes.numerics.arrays import ArrayLike, einsum, matmul
+from jbayes.numerics.checks import require
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities
 from jbayes.numerics.quantiles import first_crossing
 from jbayes.numerics.struct import Struct
-from jbayes.numerics.verbs import require, shapes, verb
+from jbayes.scoring import receive
+from jbayes.verbs import verb
 
 
 def by_part(function: Callable, family: Family, *trees: Any) -> Any:
@@ -88,15 +89,15 @@ def _quantile(forecast: Forecast, q: Array) -> Any:
     return by_part(for_part, forecast.model.family, forecast.model.family.expectation())
 
 
-@verb("n", tuned=True)
-def _sample(key: Array, forecast: Forecast, n: int) -> Any:
+@verb("n")
+def _sample(key: Array, forecast: Forecast, n: int, device: Device) -> Any:
     model, (*batch, steps, k) = forecast.model, forecast.probs.shape
     path_key, row_key = jax.random.split(key)
     starts, first = forecast.probs[..., 0, :].reshape(-1, k), jnp.arange(n * steps) % steps == 0
     require(~jnp.isnan(starts), "forecast.probs", "the rows before it were impossible or bad")
 
     def paths(key: Array, start: Array) -> Array:
-        return simulate(key, start, model.transition, first, shapes()).reshape(n, steps)
+        return chains.simulate(key, start, model.transition, first, device).reshape(n, steps)
 
     states = jax.vmap(paths, out_axes=1)(jax.random.split(path_key, len(starts)), starts)
     rows = model.family.sample(row_key, states.ravel())
@@ -115,18 +116,19 @@ def forecast(model: HMM, x: Any, steps: int) -> Forecast:
     model, intake = receive(model, x, kind=HMM)
     many = isinstance(x, Sequences)
     result = _forecast(model, intake.data, steps, many)
-    return result.replace(probs=intake.trim(result.probs, intake.units)) if many else result
+    probs = intake.trim(result.probs, intake.units) if many else result.probs
+    return Forecast(probs, result.model.named_like(intake.family))
 
 
-@verb("steps", "many", tuned=True)
-def _forecast(model: HMM, data: Dataset, steps: int, many: bool) -> Forecast:
+@verb("steps", "many")
+def _forecast(model: HMM, data: Dataset, steps: int, many: bool, device: Device) -> Forecast:
     def step(probs: Array, _: None) -> tuple[Array, Array]:
         return as_probabilities(matmul(probs, model.transition)), probs
 
-    model, data = model.meet(data)
-    chain, stream = model.on(data, shapes())
+    model, data = model.checked_with(data)
+    chain, stream = model.chain_and_stream(data, device)
     ends, lengths = data.ends()
-    last = marginals.beliefs(chain, stream)[ends - 1]
+    last = chains.beliefs(chain, stream)[ends - 1]
     following = jnp.where(lengths[:, None] > 0, step(last, None)[0], chain.initial)
     probs = lax.scan(step, following, length=steps)[1].swapaxes(0, 1)
     return Forecast(probs if many else probs[0], model)

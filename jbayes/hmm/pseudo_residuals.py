@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.chain import marginals
 from jbayes.data.dataset import Dataset
 from jbayes.families import Family
+from jbayes.fast import chains
+from jbayes.fast.blocks import map_blocks
+from jbayes.fast.devices import Device
 from jbayes.hmm.prediction import by_part, mixed
-from jbayes.models.markov import HMM
-from jbayes.models.scoring import receive
-from jbayes.numerics.arrays import matmul
-from jbayes.numerics.blocks import map_blocks, rows_first, rows_last
-from jbayes.numerics.verbs import shapes, verb
+from jbayes.latent.markov import HMM
+from jbayes.numerics.arrays import matmul, rows_first, rows_last
+from jbayes.scoring import receive
+from jbayes.verbs import verb
 
 
 def residuals(model: HMM, x: Any) -> Any:
@@ -44,17 +45,20 @@ def randomized_residuals(key: Array, model: HMM, x: Any) -> Any:
     return intake.trim(_residuals(key, model, intake.data))
 
 
-@verb(tuned=True)
-def _residuals(key: Array | None, model: HMM, data: Dataset) -> Any:
+@verb()
+def _residuals(key: Array | None, model: HMM, data: Dataset, device: Device) -> Any:
     def for_block(block: Any) -> Any:
         x, places, probs = rows_first(block)
         return rows_last(by_part(lambda *part: _quantiles(probs, *part), model.family, x, places))
 
-    model, data = model.meet(data)
-    chain, stream = model.on(data, shapes())
-    before = jnp.roll(marginals.beliefs(chain, stream), 1, axis=0)
+    model, data = model.checked_with(data)
+    chain, stream = model.chain_and_stream(data, device)
+    before = jnp.roll(chains.beliefs(chain, stream), 1, axis=0)
     probs = jnp.where(stream.steps.first[:, None], chain.initial, matmul(before, chain.transition))
-    x, size = stream.steps.rows.x, shapes().rows_per_block(32 * model.size * stream.width)
+    x, size = (
+        stream.steps.rows.x,
+        device.rows_per_block(32 * model.size * model.family.width(stream.route)),
+    )
     return data.unflat(map_blocks(for_block, (x, _places(key, x), probs), size))
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 from jax import Array
 
-from jbayes.chain import marginals
-from jbayes.chain.viterbi import best_paths, draw_paths
 from jbayes.data.dataset import Dataset
 from jbayes.data.packing import Sequences
-from jbayes.models.markov import HMM
-from jbayes.models.scoring import receive
+from jbayes.fast import chains
+from jbayes.fast.devices import Device
+from jbayes.latent.markov import HMM
 from jbayes.numerics.arrays import ArrayLike
-from jbayes.numerics.verbs import shapes, verb
+from jbayes.scoring import receive
+from jbayes.verbs import verb
 
 
 def _for_each_step(recursion: Callable, model: HMM, x: Any, **options: Any) -> Array:
@@ -25,10 +25,10 @@ def _for_each_step(recursion: Callable, model: HMM, x: Any, **options: Any) -> A
     return intake.trim(_run(recursion, model, intake.data))
 
 
-@verb("recursion", tuned=True)
-def _run(recursion: Callable, model: HMM, data: Dataset) -> Array:
-    model, data = model.meet(data)
-    return data.unflat(model.run(recursion, data, shapes()))
+@verb("recursion")
+def _run(recursion: Callable, model: HMM, data: Dataset, device: Device) -> Array:
+    model, data = model.checked_with(data)
+    return data.unflat(model.run(recursion, data, device))
 
 
 def forward(model: HMM, x: Any, *, complete: bool = False) -> Array:
@@ -39,7 +39,7 @@ def forward(model: HMM, x: Any, *, complete: bool = False) -> Array:
     [[0.45  0.1  ]
      [0.405 0.02 ]]
     """
-    return _for_each_step(marginals.log_alpha, model, x, complete=complete)
+    return _for_each_step(chains.log_alpha, model, x, complete=complete)
 
 
 def backward(model: HMM, x: Any, *, complete: bool = False) -> Array:
@@ -50,7 +50,7 @@ def backward(model: HMM, x: Any, *, complete: bool = False) -> Array:
     [[0.9 0.2]
      [1.  1. ]]
     """
-    return _for_each_step(marginals.log_beta, model, x, complete=complete)
+    return _for_each_step(chains.log_beta, model, x, complete=complete)
 
 
 def filter(model: HMM, x: Any, *, labels: ArrayLike = None, complete: bool = False) -> Array:
@@ -61,7 +61,7 @@ def filter(model: HMM, x: Any, *, labels: ArrayLike = None, complete: bool = Fal
     [[0.818 0.182]
      [0.953 0.047]]
     """
-    return _for_each_step(marginals.beliefs, model, x, labels=labels, complete=complete)
+    return _for_each_step(chains.beliefs, model, x, labels=labels, complete=complete)
 
 
 def viterbi(
@@ -82,12 +82,12 @@ def viterbi(
     return intake.trim(path), intake.trim(log_probs, intake.units) if many else log_probs
 
 
-@verb("many", tuned=True)
-def _viterbi(model: HMM, data: Dataset, many: bool) -> tuple[Array, Array]:
-    model, data = model.meet(data)
+@verb("many")
+def _viterbi(model: HMM, data: Dataset, many: bool, device: Device) -> tuple[Array, Array]:
+    model, data = model.checked_with(data)
     if not many:
-        return best_paths(*model.on(data, shapes()), add=True)
-    path, increments = model.run(best_paths, data, shapes())
+        return chains.best_paths(*model.chain_and_stream(data, device), add=True)
+    path, increments = model.run(chains.best_paths, data, device)
     return data.unflat(path, -1), data.sum_units(increments)
 
 
@@ -104,8 +104,8 @@ def sample_paths(
     return _sample_paths(key, model, intake.data, n)
 
 
-@verb("n", tuned=True)
-def _sample_paths(key: Array, model: HMM, data: Dataset, n: int) -> Array:
-    model, data = model.meet(data)
-    paths = draw_paths(key, *model.on(data, shapes()), n)
+@verb("n")
+def _sample_paths(key: Array, model: HMM, data: Dataset, n: int, device: Device) -> Array:
+    model, data = model.checked_with(data)
+    paths = chains.draw_paths(key, *model.chain_and_stream(data, device), n)
     return jax.vmap(lambda path: data.unflat(path, -1))(paths)

@@ -1,27 +1,18 @@
 """The public verbs. Each converts its data on the host, then calls its compiled half."""
 
-from functools import partial
-
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.kmeans.inputs import (
-    OVERFLOW,
-    as_centers,
-    as_points,
-    checked_rows,
-    checked_weights,
-    padded,
-)
-from jbayes.kmeans.iteration import Run, iterate
-from jbayes.kmeans.passes import all_distances, all_labels, total_counts
-from jbayes.kmeans.result import Clustering
+from jbayes.fast.devices import Device
+from jbayes.fast.nearest import all_distances, all_labels
+from jbayes.kmeans.inputs import OVERFLOW, as_centers, as_points, checked_rows, checked_weights
+from jbayes.kmeans.runs import Clustering, Runs, runs_at_once
 from jbayes.kmeans.seeding import seed_rows
-from jbayes.numerics.arrays import ArrayLike, einsum, float_type, take
-from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap, map_in_groups
-from jbayes.numerics.host import check_count, first_rows
-from jbayes.numerics.verbs import all_well, require, shapes, verb
+from jbayes.numerics.arrays import ArrayLike, einsum, float_type
+from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap
+from jbayes.numerics.checks import require
+from jbayes.numerics.host import as_scalar, check_count, first_rows, padded_rows
+from jbayes.verbs import run_job, verb
 
 
 def fit(
@@ -47,7 +38,8 @@ def fit(
     check_count(restarts, "restarts", 1)
     check_count(max_iter, "max_iter", 0)
     x = as_points(x, "x", k)
-    found = _fit(key, *padded(x, sample_weight, k, (key, tol)), k, restarts, max_iter, tol)
+    rows = padded_rows(x, sample_weight, k, (key, tol))
+    found = run_job(Runs(None, key, *rows, as_scalar(tol), k, restarts, max_iter))
     return found.replace(labels=first_rows(found.labels, len(x)))
 
 
@@ -77,7 +69,8 @@ def lloyd(
     check_count(max_iter, "max_iter", 0)
     x = as_points(x, "x")
     centers = as_centers(centers, x)
-    found = _lloyd(centers, *padded(x, sample_weight, len(centers), (centers, tol)), max_iter, tol)
+    rows = padded_rows(x, sample_weight, len(centers), (centers, tol))
+    found = run_job(Runs(centers, None, *rows, as_scalar(tol), len(centers), 1, max_iter))
     return found.replace(labels=first_rows(found.labels, len(x)))
 
 
@@ -91,7 +84,7 @@ def seed(key: Array, x: ArrayLike, k: int, *, sample_weight: ArrayLike | None = 
     [0.0, 7.0]
     """
     check_count(k, "k", 1)
-    return _seed(key, *padded(as_points(x, "x", k), sample_weight, k, key), k)
+    return _seed(key, *padded_rows(as_points(x, "x", k), sample_weight, k, key), k)
 
 
 def assign(centers: ArrayLike, x: ArrayLike) -> Array:
@@ -104,74 +97,28 @@ def assign(centers: ArrayLike, x: ArrayLike) -> Array:
     """
     x = as_points(x, "x")
     centers = as_centers(centers, x)
-    return first_rows(_assign(centers, padded(x, None, len(centers), centers)[0]), len(x))
+    return first_rows(_assign(centers, padded_rows(x, None, len(centers), centers)[0]), len(x))
 
 
-@verb("k", "restarts", "max_iter", tuned=True)
-def _fit(
-    key: Array, x: Array, weights: Array | None, k: int, restarts: int, max_iter: int, tol: Array
-) -> Clustering:
+@verb("k")
+def _seed(key: Array, x: Array, weights: Array | None, k: int, device: Device) -> Array:
     rows = checked_rows(x, "x", float_type(x))
-    weights, together = checked_weights(weights, rows), _runs_at_once(rows, k)
-
-    def restart(key: Array, rows: Array, weights: Array, tol: Array, sound: Array) -> Run:
-        seeds = seed_rows(key, rows, weights, k)
-        return iterate(seeds, rows, weights, tol, sound, max_iter=max_iter)[0]
-
-    shared = rows, weights, tol, _sound(tol)
-    keys = jax.random.split(key, restarts)
-    runs = map_in_groups(
-        lambda key: grouped_under_vmap(restart, together)(key, *shared), keys, together
-    )
-    best = take(runs, jnp.argmin(runs.inertia))
-    return _finish(best, all_labels(best.centers, rows), weights, x)
+    return seed_rows(key, rows, checked_weights(weights, rows), k, device).reshape(k, *x.shape[1:])
 
 
-@verb("max_iter", tuned=True)
-def _lloyd(
-    centers: Array, x: Array, weights: Array | None, max_iter: int, tol: Array
-) -> Clustering:
+@verb()
+def _assign(centers: Array, x: Array, device: Device) -> Array:
+    def search(centers: Array, rows: Array, batch: int) -> Array:
+        return all_labels(centers, rows, device)
+
     dtype = float_type(centers, x)
     centers, rows = checked_rows(centers, "centers", dtype), checked_rows(x, "x", dtype)
-    weights = checked_weights(weights, rows)
-    run = grouped_under_vmap(partial(iterate, max_iter=max_iter), _runs_at_once(rows, len(centers)))
-    return _finish(*run(centers, rows, weights, tol, _sound(tol)), weights, x)
-
-
-@verb("k", tuned=True)
-def _seed(key: Array, x: Array, weights: Array | None, k: int) -> Array:
-    rows = checked_rows(x, "x", float_type(x))
-    return seed_rows(key, rows, checked_weights(weights, rows), k).reshape(k, *x.shape[1:])
-
-
-@verb(tuned=True)
-def _assign(centers: Array, x: Array) -> Array:
-    dtype = float_type(centers, x)
-    centers, rows = checked_rows(centers, "centers", dtype), checked_rows(x, "x", dtype)
-    labels = grouped_under_vmap(all_labels, _runs_at_once(rows, len(centers)))(centers, rows)
+    labels = grouped_under_vmap(search, runs_at_once(rows, len(centers), device))(centers, rows)
     squares = sum(einsum("nd,nd->", points, points) for points in (centers, rows))
     representable = fast_or_exact(
         jnp.isfinite(2 * squares),
         lambda: jnp.ones_like(labels, bool),
-        lambda: jnp.isfinite(all_distances(centers, rows, labels)),
+        lambda: jnp.isfinite(all_distances(centers, rows, labels, device)),
     )
     require(representable, "x", OVERFLOW)
     return labels
-
-
-def _runs_at_once(rows: Array, k: int) -> int:
-    """A batch fills a GPU. On a CPU it is slower than its members one by one."""
-    return shapes().fits_at_once(len(rows) * (k + rows.shape[1])) if shapes().wide else 1
-
-
-def _sound(tol: Array) -> Array:
-    """Check the last argument, and say whether all are sound."""
-    require(tol >= 0, "tol", "it must be a number from 0", tol)
-    return all_well()
-
-
-def _finish(run: Run, labels: Array, weights: Array, x: Array) -> Clustering:
-    require(jnp.isfinite(run.inertia), "x", OVERFLOW)
-    counts = total_counts(run.centers, weights, labels)
-    centers = run.centers.reshape(-1, *x.shape[1:])
-    return Clustering(centers, labels, run.inertia, counts, run.status, run.iterations)

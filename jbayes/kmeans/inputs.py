@@ -1,19 +1,13 @@
 """The arguments of the k-means verbs: shapes are checked on the host, and values when compiled."""
 
-from typing import Any
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jbayes.numerics.arrays import ArrayLike, is_traced
-from jbayes.numerics.blocks import require_weights
-from jbayes.numerics.host import as_data, extended, padded_size
-from jbayes.numerics.verbs import require
+from jbayes.numerics.checks import require, require_weights
+from jbayes.numerics.host import as_data
 
-#: Host data of up to this many rows is padded, to spare compilations.
-_MOST_PADDED = 8192
 _FINITE = "k-means needs finite numbers: drop or fill the row"
 OVERFLOW = "its squared distances from the centres overflow: rescale the data"
 
@@ -38,22 +32,6 @@ def as_centers(centers: ArrayLike, x: Array) -> Array:
             "they must be (K, D) and (N, D), or (K,) and (N,)"
         )
     return centers
-
-
-def padded(x: Array, sample_weight: ArrayLike | None, k: int, others: Any) -> tuple[Any, Any]:
-    """The rows and their weights. Padding has weight 0, or False if no weights were given."""
-    weights = (
-        None
-        if sample_weight is None
-        else as_data(sample_weight, "sample_weight", check_spread=False)
-    )
-    if weights is not None and weights.shape != x.shape[:1]:
-        raise ValueError(f"sample_weight has shape {weights.shape}, but x has {len(x)} rows")
-    if isinstance(x, jax.Array) or len(x) > _MOST_PADDED or is_traced((weights, others)):
-        return x, weights
-    size = padded_size(len(x), k + x[0].size)
-    weights = np.ones(len(x), bool) if weights is None else weights
-    return extended(x, size), extended(weights, size, 0)
 
 
 def checked_rows(points: Array, name: str, dtype: np.dtype) -> Array:

@@ -8,41 +8,37 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.kmeans.distances import rounding, squared_distances, worth_expanding
-from jbayes.kmeans.passes import all_distances, all_labels
+from jbayes.fast.devices import Device
+from jbayes.fast.nearest import all_distances, all_labels, rounding, squared_distances
+from jbayes.fast.route import distances_expand
 from jbayes.numerics.arrays import matmul
 from jbayes.numerics.batching import fast_or_exact
+from jbayes.numerics.draws import pick
 from jbayes.numerics.sharding import rows_by_mass
-
-
-def greedy_seeds(key: Array, columns: Array, weights: Array, k: int) -> Array:
-    """`(k, D)` centres among the rows of `columns`, `(D, N)`. Rows of weight 0 have no effect.
-
-    Each is the best of a few candidates, drawn in proportion to their weight times their squared
-    distance from the centres so far.
-    """
-    return seeds_from(jax.random.uniform(key, trials_shape(k), columns.dtype), columns, weights)
 
 
 def trials_shape(k: int) -> tuple[int, int]:
     return k, 2 + int(math.log(k))
 
 
-def seeds_from(uniforms: Array, columns: Array, weights: Array) -> Array:
-    """`greedy_seeds` for the starts of EM, which draw all their uniforms in one go."""
-    route = _by_products if worth_expanding(uniforms.shape[1], columns.T) else _by_differences
-    distances_from = route(columns, weights)
+def seeds_from(uniforms: Array, columns: Array, weights: Array, device: Device) -> Array:
+    """`(k, D)` centres among the rows of `columns`, `(D, N)`. Rows of weight 0 have no effect.
+
+    Each is the best of a few candidates, one for each of its `uniforms`, drawn in proportion to
+    their weight times their squared distance from the centres so far.
+    """
+    expands = distances_expand(uniforms.shape[1], columns.T, device)
+    distances_from = (_by_products if expands else _by_differences)(columns, weights)
 
     def add_center(closest: Array, uniforms: Array) -> tuple[Array, Array]:
         cost = _costs(weights, closest)
         total = cost.sum()
         # The first centre, and any beyond the number of distinct rows, is one draw by weight alone.
         by_cost = (total > 0) & (total < jnp.inf)
-        drawn = draw_rows(
-            jnp.where(by_cost, uniforms, uniforms[0]), jnp.where(by_cost, cost, weights)
-        )
-        outcomes = jnp.minimum(closest, distances_from(drawn))
-        best = jnp.argmin(_costs(weights, outcomes).sum(axis=1))
+        mass = jnp.where(by_cost, cost, weights)[:, None]
+        drawn = pick(mass, jnp.where(by_cost, uniforms, uniforms[0]))
+        outcomes = jnp.minimum(closest[None], distances_from(drawn))
+        best = jnp.argmin(_costs(weights[None], outcomes).sum(axis=1))
         return outcomes[best], drawn[best]
 
     unserved = jnp.full(columns.shape[1], jnp.inf, columns.dtype)
@@ -60,9 +56,9 @@ def _by_products(columns: Array, weights: Array) -> Callable[[Array], Array]:
     norms = jnp.sum(moved**2, axis=0)
 
     def distances_from(drawn: Array) -> Array:
-        itself = drawn[:, None] == jnp.arange(len(weights))
-        rough = norms[drawn, None] + norms - 2 * matmul(moved[:, drawn].T, moved)
-        safe = itself | (weights == 0) | (rough > 100 * rounding(columns.T) * norms)
+        itself = drawn[:, None] == jnp.arange(len(weights))[None]
+        rough = norms[drawn, None] + norms[None] - 2 * matmul(moved[:, drawn].T, moved)
+        safe = itself | (weights == 0)[None] | (rough > 100 * rounding(columns.T) * norms[None])
         exact = partial(_by_differences(columns, weights), drawn)
         return fast_or_exact(safe.all(), lambda: jnp.where(itself, 0, rough), exact)
 
@@ -73,14 +69,7 @@ def _costs(weights: Array, distances: Array) -> Array:
     return jnp.where(weights > 0, weights * distances, 0)
 
 
-def draw_rows(uniforms: Array, mass: Array) -> Array:
-    """Invert the distribution function of `mass`. No rounding can choose a row without mass."""
-    running = jnp.cumsum(mass)
-    reached = (mass > 0) & (running - mass <= uniforms[:, None] * running[-1])
-    return jnp.where(reached, jnp.arange(len(mass)), 0).max(axis=1)
-
-
-def seed_rows(key: Array, x: Array, weights: Array, k: int) -> Array:
+def seed_rows(key: Array, x: Array, weights: Array, k: int, device: Device) -> Array:
     """Greedy seeds for any number of rows, `(N, D)`.
 
     Beyond a few thousand, the seeds come from an importance sample, which spares k passes over
@@ -88,8 +77,12 @@ def seed_rows(key: Array, x: Array, weights: Array, k: int) -> Array:
     also favours the rows that earlier seeds served badly, until the inertia stops halving.
     """
     size, weights = max(4096, 32 * k), weights.astype(x.dtype)
+
+    def greedy_seeds(key: Array, x: Array, weights: Array) -> Array:
+        return seeds_from(jax.random.uniform(key, trials_shape(k), x.dtype), x.T, weights, device)
+
     if len(x) <= 2 * size:
-        return greedy_seeds(key, x.T, weights, k)
+        return greedy_seeds(key, x, weights)
 
     def improve(carry: tuple) -> tuple:
         rounds, importance, best, least, _ = carry
@@ -97,8 +90,8 @@ def seed_rows(key: Array, x: Array, weights: Array, k: int) -> Array:
         strata = (jnp.arange(size) + jax.random.uniform(sample_key, (size,), x.dtype)) / size
         rows = rows_by_mass(importance, strata)
         represented = _costs(weights[rows], 1 / importance[rows])
-        seeds = greedy_seeds(seed_key, x[rows].T, represented, k)
-        cost = _costs(weights, all_distances(seeds, x, all_labels(seeds, x)))
+        seeds = greedy_seeds(seed_key, x[rows], represented)
+        cost = _costs(weights, all_distances(seeds, x, all_labels(seeds, x, device), device))
         total = cost.sum()
         best = jnp.where(total >= least, best, seeds)
         return rounds + 1, importance + cost / total, best, total, (total > 0) & (total < least / 2)

@@ -1,1 +1,1 @@
-"""The lowest layer: pytrees, checks, log-space arithmetic and blocked sums."""
+"""Pytrees, checks, special functions and log-space arithmetic."""

@@ -55,7 +55,7 @@ def gram(left: Array, right: Array) -> Array:
     compiler from swapping them back.
     """
     if len(left) * len(right) <= 12 or len(left) == 1:
-        return (left[:, None] * right).sum(axis=-1)
+        return (left[:, None] * right[None]).sum(axis=-1)
     if len(left) >= len(right):
         return matmul(left, right.T)
     return lax.optimization_barrier(matmul(right, left.T)).T
@@ -86,6 +86,48 @@ def select(condition: Array, chosen: Any, other: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, other)
 
 
+def slice_rows(rows: Any, start: Array, size: int) -> Any:
+    cut = functools.partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda leaf: cut(leaf, start, size), rows)
+
+
+def rows_last(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), tree)
+
+
+def rows_first(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), tree)
+
+
+def by_column(array: Array) -> Array:
+    """`(K,)` or `(K, ...)` -> `(K, D)`."""
+    return array.reshape(len(array), -1)
+
+
+def trailing(array: Any, like: Array) -> Any:
+    """`array`, which runs over the leading axes of `like`, made to broadcast against it."""
+    return array.reshape(*array.shape, *[1] * (like.ndim - array.ndim))
+
+
+def leading(array: Any, like: Array) -> Any:
+    """`array`, which runs over the trailing axes of `like`, made to broadcast against it."""
+    return array.reshape(*[1] * (like.ndim - array.ndim), *array.shape)
+
+
 def where_rows(keep: Array, rows: Array, other: Any) -> Array:
     """`jnp.where` with a condition on the leading axes."""
-    return jnp.where(keep.reshape(*keep.shape, *[1] * (rows.ndim - keep.ndim)), rows, other)
+    return jnp.where(trailing(keep, rows), rows, other)
+
+
+def add_up(terms: Array, written_out: int = 4) -> Array:
+    """The sum over the first axis. A few terms that are written out fuse with their producer."""
+    few = len(terms) <= written_out
+    return functools.reduce(jnp.add, list(terms)) if few else terms.sum(axis=0)
+
+
+def laid_out(array: Array) -> Array:
+    """Transpose a block here and now: only a flat array leaves no layout in which to put it off.
+
+    A GPU needs this too, or its compiler transposes a copy of all the data instead.
+    """
+    return lax.optimization_barrier(array.ravel()).reshape(array.shape)

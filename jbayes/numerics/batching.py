@@ -1,15 +1,15 @@
 """Control flow that stays cheap under `vmap`."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import even_size, num_rows, take
+from jbayes.numerics.arrays import even_size, num_rows, select, take
 from jbayes.numerics.sharding import on_each_device
-from jbayes.numerics.verbs import shapes, tuned_for
 
 R = TypeVar("R")
 
@@ -38,27 +38,59 @@ def map_in_groups(function: Callable[[Any], R], batch: Any, size: int) -> R:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], results)
 
 
-def grouped_under_vmap(function: Callable[..., R], size: int) -> Callable[..., R]:
-    """Make `vmap` run `function` in groups, which stay in cache and wait only for each other."""
-    function = jax.jit(tuned_for(shapes(), function))  # so that it is traced once
-    grouped = jax.custom_batching.custom_vmap(function)
+def side_by_side(function: Callable[..., R], *batches: Any) -> R:
+    """`vmap`, except that a batch of one runs as it would alone."""
+    if num_rows(batches) > 1:
+        return jax.vmap(function)(*batches)
+    return jax.tree.map(lambda leaf: leaf[None], function(*take(batches, 0)))
+
+
+class Queue(NamedTuple):
+    """Groups of runs that go in turn: the present group's number and runs, and what is found."""
+
+    group: Array
+    runs: Any
+    found: Any
+
+    def work_through(self, work: Callable, groups: int, steps: Array) -> tuple["Queue", Array]:
+        """Go on for this many `steps`, and say whether all the groups are done.
+
+        `work(*queue, steps)` returns the runs, with their `iterations`; whether they are over; what
+        is found by then; and the next group's runs.
+        """
+
+        def turn(state: tuple[Queue, Array]) -> tuple[Queue, Array]:
+            queue, left = state
+            runs, over, found, following = work(*queue, left)
+            left -= jnp.maximum((runs.iterations - queue.runs.iterations).max(), 1)
+            return Queue(queue.group + over, select(over, following, runs), found), left
+
+        queue, _ = lax.while_loop(lambda s: (s[0].group < groups) & (s[1] > 0), turn, (self, steps))
+        return queue, queue.group == groups
+
+
+def grouped_under_vmap(function: Callable[..., R], size: int, batch: int = 1) -> Callable[..., R]:
+    """Make `vmap` run `function` in groups, which stay in cache and wait only for each other.
+
+    The function is told the size of the whole `batch`, by that keyword.
+    """
+    grouped = jax.custom_batching.custom_vmap(functools.partial(function, batch=batch))
 
     @grouped.def_vmap
     def rule(n: int, batched: list, *args: Any) -> tuple[R, Any]:
         flags = jax.tree.leaves(batched)
 
-        def mapped(*args: Any) -> R:
+        def mapped(*args: Any, batch: int) -> R:
             leaves, structure = jax.tree.flatten(args)
 
             def one(own: dict) -> R:
-                return function(
-                    *jax.tree.unflatten(structure, [own.get(i, x) for i, x in enumerate(leaves)])
-                )
+                member = [own.get(i, leaf) for i, leaf in enumerate(leaves)]
+                return function(*jax.tree.unflatten(structure, member), batch=batch)
 
-            batch = {i: x for i, x in enumerate(leaves) if flags[i]}
-            return on_each_device(lambda batch: map_in_groups(one, batch, size), batch)
+            members = {i: leaf for i, leaf in enumerate(leaves) if flags[i]}
+            return on_each_device(lambda members: map_in_groups(one, members, size), members)
 
-        results = grouped_under_vmap(mapped, max(size // n, 1))(*args)
+        results = grouped_under_vmap(mapped, max(size // n, 1), batch * n)(*args)
         return results, jax.tree.map(lambda _: True, results)
 
     return grouped

@@ -13,10 +13,9 @@ import numpy as np
 from jax import Array
 
 from jbayes.numerics import covariances
-from jbayes.numerics.arrays import einsum, matmul
-from jbayes.numerics.fusion import add_up
+from jbayes.numerics.arrays import add_up, einsum, leading, matmul
+from jbayes.numerics.checks import require
 from jbayes.numerics.logspace import divide, finite
-from jbayes.numerics.verbs import require
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,14 +65,14 @@ class Constraint:
         return value
 
     def is_collapsed(self, value: Array, floor: Array) -> Array:
-        return value <= 1.001 * floor
+        return value <= 1.001 * leading(floor, value)
 
     def variances(self, value: Array) -> Array:
         """The entries that a floor bounds."""
         return value
 
     def raise_to(self, value: Array, floor: Array) -> Array:
-        return jnp.maximum(value, floor)
+        return jnp.maximum(value, leading(floor, value))
 
     def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         """Pull a start away from the boundary. `shares` are the components' parts of the data."""
@@ -81,7 +80,7 @@ class Constraint:
 
 
 def _toward_typical(value: Array, shares: Array, amount: Array | float) -> Array:
-    return value + amount * (einsum("k,k...->...", shares, value) - value)
+    return value + amount * (einsum("k,k...->...", shares, value)[None] - value)
 
 
 class Positive(Constraint):
@@ -119,7 +118,7 @@ class Nonnegative(Positive):
         return value
 
     def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
-        return jnp.maximum(value, margin * jnp.minimum(value.mean(axis=0), 1))
+        return jnp.maximum(value, margin * jnp.minimum(value.mean(axis=0, keepdims=True), 1))
 
     def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         return jnp.maximum(value, amount * jnp.clip(_toward_typical(value, shares, 1), 1e-6, 1) / 2)
@@ -173,7 +172,7 @@ class Simplex(Nonnegative):
 
     def coordinates(self, value: Array, fixed: Array) -> Array:
         largest = jnp.where(fixed, -1, value).argmax(axis=-1, keepdims=True)
-        return ~fixed & (jnp.arange(value.shape[-1]) != largest)
+        return ~fixed & (leading(jnp.arange(value.shape[-1]), value) != largest)
 
     def count(self, fixed: Any) -> Any:
         return (~fixed).sum() - (~fixed).any(axis=-1).sum()
@@ -215,7 +214,7 @@ class Covariance(Positive):
         return jnp.tril(~fixed)
 
     def count(self, fixed: Any) -> Any:
-        return (~fixed & np.tri(fixed.shape[-1], dtype=bool)).sum()
+        return (~fixed & leading(np.tri(fixed.shape[-1], dtype=bool), fixed)).sum()
 
     def is_collapsed(self, value: Array, floor: Array) -> Array:
         flat = super().is_collapsed(covariances.diagonal(value), floor).any(axis=-1)

@@ -5,12 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jbayes.numerics.arrays import leading
+
 #: Up to this size, arithmetic on entries beats calling LAPACK for each matrix.
 _WRITTEN_OUT = 3
 
 
 def diagonal(matrices: Array) -> Array:
-    return jnp.diagonal(matrices, axis1=-2, axis2=-1)
+    flat = matrices.reshape(*matrices.shape[:-2], -1)  # A slice compiles sooner than a gather.
+    return lax.slice_in_dim(flat, 0, None, matrices.shape[-1] + 1, axis=-1)
 
 
 def from_diagonal(values: Array) -> Array:
@@ -27,6 +30,10 @@ def packing(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     places = np.zeros((size, size), int)
     places[rows, columns] = places[columns, rows] = np.arange(len(rows))
     return rows, columns, places
+
+
+def log_determinant(triangle: Array) -> Array:
+    return jnp.log(diagonal(triangle)).sum(axis=-1)
 
 
 def cholesky(matrices: Array) -> Array:
@@ -69,10 +76,8 @@ def jitter(matrices: Array) -> Array:
 
 def make_definite(matrices: Array, floor: Array) -> Array:
     """Raise the diagonal to `floor`, and add jitter to the matrices that need it."""
-    raised = jnp.where(
-        jnp.eye(matrices.shape[-1], dtype=bool), jnp.asarray(floor)[..., None], -jnp.inf
-    )
-    matrices = jnp.maximum(symmetric(matrices), raised)
+    raised = jnp.where(np.eye(matrices.shape[-1], dtype=bool), floor[..., None], -jnp.inf)
+    matrices = jnp.maximum(symmetric(matrices), leading(raised, matrices))
     extra = jitter(matrices)
     sound, mendable = is_definite(jnp.stack([matrices - extra, matrices + extra]))
     mended = jnp.where(

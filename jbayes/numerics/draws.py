@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.arrays import ArrayLike, einsum, trailing
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.special import as_floats, deviance, stirling_error
 
@@ -55,6 +56,20 @@ def categorical(key: Array, probs: Array, rows: Array) -> Array:
 
     strides = 1 << jnp.arange((size - 1).bit_length(), dtype=rows.dtype)
     return order[rows, lax.scan(climb, jnp.zeros_like(rows), strides, reverse=True)[0]]
+
+
+def pick(mass: Array, uniforms: Array) -> Array:
+    """Invert the distribution function along the first axis of `mass`, which `uniforms` lacks.
+
+    No rounding can choose an entry without mass.
+    """
+    size = len(mass)
+    if size <= 64:
+        before = einsum("ij,j...->i...", np.tri(size, k=-1, dtype=mass.dtype), mass)
+    else:
+        before = jnp.cumsum(mass, axis=0) - mass
+    reached = (mass > 0) & (before <= (uniforms * (before[-1] + mass[-1]))[None])
+    return jnp.where(reached, trailing(np.arange(size, dtype=np.int32), mass), 0).max(axis=0)
 
 
 def poisson(key: Array, rate: ArrayLike, dtype: Any = int) -> Array:

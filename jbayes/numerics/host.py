@@ -1,12 +1,13 @@
 """Data on the host, before anything is compiled."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
 import numpy as np
 
-from jbayes.numerics.arrays import ArrayLike, float_type, is_traced
+from jbayes.numerics.arrays import ArrayLike, float_type, is_traced, num_rows
 from jbayes.numerics.rounding import refuse_lost_spread
 from jbayes.tables.cells import as_number, is_missing
 from jbayes.tables.columns import Column, as_column
@@ -31,6 +32,11 @@ def check_count(value: Any, name: str, least: int = 1) -> None:
         )
 
 
+def as_scalar(value: Any) -> Any:
+    """A float, unless it is traced, so that 0 and 1e-4 share a compilation."""
+    return value if is_traced(value) else float(value)
+
+
 def extended(array: Any, size: int, fill: Any = None) -> np.ndarray:
     """`array` on the host, lengthened to `size` rows by `fill`, or else by its last row."""
     array = np.asarray(array)
@@ -53,13 +59,35 @@ def padded_size(rows: int, cost: int) -> int:
     return max(-(-rows // step), 1) * step
 
 
-def first_rows(array: Any, size: int) -> Any:
-    """`array[:size]`, by way of the host: slicing on the device compiles once for every length."""
+def padded_rows(x: Any, weights: Any, cost: int, others: Any = None) -> tuple[Any, Any]:
+    """Rows and their weights, with padding of weight 0 if they are few and on the host.
+
+    If there were no weights, the new ones are flags. Nothing is padded if `others` are traced.
+    """
+    n = num_rows(x)
+    if weights is not None:
+        weights = as_data(weights, "sample_weight", check_spread=False)
+        if weights.shape != (n,):
+            raise ValueError(
+                f"sample_weight has shape {weights.shape}: give one for each of {n} rows"
+            )
+    if isinstance(x, jax.Array) or n > 2 * FEW_ROWS or is_traced((weights, others)):
+        return x, weights
+    size, weights = (
+        padded_size(n, cost + math.prod(x.shape[1:])),
+        np.ones(n, bool) if weights is None else weights,
+    )
+    return extended(x, size, None if n else np.nan), extended(weights, size, 0)
+
+
+def first_rows(array: Any, size: int, axes: int = 1) -> Any:
+    """`array[:size]` on so many axes, by way of the host: a device compiles for every length."""
     if len(array) == size:
         return array
+    part = (slice(size),) * axes
     if is_traced(array):
-        return array[:size]
-    return jax.device_put(np.asarray(array)[:size], array.sharding if array.committed else None)
+        return array[part]
+    return jax.device_put(np.asarray(array)[part], array.sharding if array.committed else None)
 
 
 def as_data(x: ArrayLike, name: str = "x", *, check_spread: bool = True) -> Any:

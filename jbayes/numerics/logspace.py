@@ -1,10 +1,17 @@
 """Logarithms and normalisation in which zeros stay exact and derivatives stay finite."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jbayes.numerics.fusion import largest, once
+#: A way to take the maximum over the first axis.
+Largest = Callable[[Array], Array]
+
+
+def largest(terms: Array) -> Array:
+    return terms.max(axis=0)
 
 
 def log(p: Array) -> Array:
@@ -23,18 +30,17 @@ def finite(shift: Array) -> Array:
     return jnp.maximum(shift, jnp.finfo(shift.dtype).min)
 
 
-def normalize(logits: Array) -> tuple[Array, Array]:
+def normalize(logits: Array, largest: Largest = largest) -> tuple[Array, Array]:
     """Probabilities along the first axis and the log of their total; zeros and -inf if it is 0."""
-    held = jax.lax.stop_gradient(logits)
-    peak = once(largest(held)) if logits.ndim == 2 else held.max(axis=0)
-    shares = jnp.exp(logits - finite(peak))
+    peak = largest(jax.lax.stop_gradient(logits))
+    shares = jnp.exp(logits - finite(peak)[None])
     total = jnp.maximum(shares.sum(axis=0), 0.5)  # at least 1 unless everything is impossible
-    return shares * (1 / total), jnp.log(total) + peak
+    return shares * (1 / total)[None], jnp.log(total) + peak
 
 
-def logsumexp(logits: Array) -> Array:
+def logsumexp(logits: Array, largest: Largest = largest) -> Array:
     """log(sum(exp(logits))) along the first axis."""
-    return normalize(logits)[1]
+    return normalize(logits, largest)[1]
 
 
 def weighted(weights: Array, values: Array) -> Array:

@@ -1,10 +1,12 @@
 """Declared parameters, addressed by attribute path, such as "emissions.rt.mean"."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbayes.numerics.arrays import as_float
@@ -65,13 +67,20 @@ class Parameterized(Struct):
         below = {name: c.with_values(under(name, values)) for name, c in self.children().items()}
         return self.with_children(below).replace(**own)
 
-    def units(self) -> dict[str, Array]:
-        """For each parameter, the size of a large change. A location has to say what its is."""
-        own = self.own_parameters().items()
-        found = {name: parameter.constraint.unit(parameter.value) for name, parameter in own}
-        for name, child in self.children().items():
-            found |= prefixed(name, child.units())
-        return found
+    def as_vector(self, arrays: Mapping[str, Any] | None = None) -> Array:
+        """All entries of all parameters, or of `arrays` that broadcast to their shapes."""
+        values = self.values()
+        spread = (jnp.broadcast_to((arrays or values)[k], v.shape) for k, v in values.items())
+        return jnp.concatenate([array.ravel() for array in spread])
+
+    def split_vector(self, vector: Array) -> dict[str, Array]:
+        """Undo `as_vector`."""
+        shapes = {path: value.shape for path, value in self.values().items()}
+        parts = jnp.split(vector, np.cumsum([*map(math.prod, shapes.values())])[:-1])
+        return {path: part.reshape(shapes[path]) for path, part in zip(shapes, parts, strict=True)}
+
+    def with_vector(self, vector: Array) -> Self:
+        return self.with_values(self.split_vector(vector))
 
     def sizes(self) -> dict[str, int]:
         """The number of components that each set parameter implies."""

@@ -10,10 +10,11 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
-from jbayes.numerics.arrays import ArrayLike, float_type
+from jbayes.numerics.arrays import ArrayLike, float_type, leading
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -22,10 +23,13 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 
 
 def as_floats(*values: ArrayLike) -> list[Array]:
-    """The values as arrays of one float type."""
+    """The values as arrays of one float type, and with axes that broadcast against each other."""
     arrays = [jnp.asarray(value) for value in values]
-    dtype = float_type(jnp.zeros((), jnp.result_type(*arrays)))
-    return [array.astype(dtype) for array in arrays]
+    dtype, widest = float_type(np.zeros((), jnp.result_type(*arrays))), max(arrays, key=jnp.ndim)
+    return [
+        leading(array.astype(dtype), widest) if array.ndim else array.astype(dtype)
+        for array in arrays
+    ]
 
 
 def _polynomial(coefficients: Sequence[float], x: Array) -> Array:

@@ -7,7 +7,7 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 import jbayes as jb
-from jbayes.fitting.expectation_maximization import MAX_ITER, TOL
+from jbayes.fitting.loop import MAX_ITER, TOL
 from jbayes.sklearn.base import Estimator, as_key, as_weights, call, merged, warn_unless_converged
 from jbayes.sklearn.conversion import normal_family
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jbayes as jb
-from jbayes.conjugate.widths import cluster_widths
+from jbayes.bayes.conjugate.widths import cluster_widths
 from tests.examples import KEY
 
 SIX = np.arange(240) % 6

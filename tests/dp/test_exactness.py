@@ -9,12 +9,12 @@ import pytest
 from scipy import integrate, special, stats
 
 import jbayes as jb
-from jbayes.conjugate.pairing import pair_up
-from jbayes.dp.gibbs import resample_labels
-from jbayes.dp.partitions import by_first_appearance
-from jbayes.dp.rows import Problem, deal
-from jbayes.dp.sampler import one_cluster
-from jbayes.dp.split_merge import split_or_merge
+from jbayes.bayes.conjugate.pairing import pair_up
+from jbayes.bayes.dp.gibbs import resample_labels
+from jbayes.bayes.dp.partitions import by_first_appearance
+from jbayes.bayes.dp.rows import Problem, deal
+from jbayes.bayes.dp.sampler import one_cluster
+from jbayes.bayes.dp.split_merge import split_or_merge
 from jbayes.families.protocol import Workload
 from jbayes.priors import Beta, Dirichlet, Gamma, NormalInverseGamma, NormalInverseWishart
 

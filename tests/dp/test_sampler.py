@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import jbayes as jb
-from jbayes.conjugate.pairing import pair_up
-from jbayes.dp.rows import deal
+from jbayes.bayes.conjugate.pairing import pair_up
+from jbayes.bayes.dp.rows import deal
 from jbayes.priors import Beta, Dirichlet, Gamma, NormalInverseGamma
 
 KEY = jax.random.key(0)

@@ -1,0 +1,1 @@
+"""Priors, conjugate updates and infinite mixtures, behind `jb.priors`, `jb.conjugate`, `jb.dp`."""

@@ -1,0 +1,1 @@
+"""A prior together with a family: evidence and predictions."""

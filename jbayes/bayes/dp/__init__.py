@@ -1,0 +1,1 @@
+"""The sampler of an infinite mixture, and summaries of its draws."""

@@ -1,0 +1,1 @@
+"""Laws on parameters. Each knows its own conjugate update."""

@@ -1,0 +1,81 @@
+"""Families that are a formula for one cell."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.families.protocol import Family
+from jbayes.fast.counts import split_gaps
+from jbayes.fast.route import Kernel, Route, each_component
+from jbayes.numerics.arrays import add_up, leading
+
+
+class Elementwise(Family):
+    """A family whose columns are independent given the component.
+
+    A subclass declares its parameters, `(K,)` or `(K, D)`, and writes `log_density` as if they and
+    `x` were single numbers. Missing cells are skipped, and the columns are added up.
+
+    >>> class Exponential(jb.Elementwise):
+    ...     rate: jax.Array = jb.parameter(jb.constraints.POSITIVE)
+    ...
+    ...     def log_density(self, x):
+    ...         return jnp.log(self.rate) - self.rate * x
+    >>> print(Exponential([[1.0, 1.0]]).log_prob([[2, 3], [np.nan, 3]]))
+    [[-5.]
+     [-3.]]
+    """
+
+    #: Whether the formulas can take a 0 in place of a missing cell.
+    takes_zero: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.depth_of("log_density") < cls.depth_of("kernel"):  # which was for another formula
+            cls.kernel = Elementwise.kernel  # type: ignore[method-assign]
+
+    def log_density(self, x: Array) -> Array:
+        """The log-density or log-probability of a cell."""
+        raise NotImplementedError(f"{type(self).__name__} has no log_density")
+
+    def cell_statistics(self, x: Array) -> Any:
+        """A pytree of functions of a cell. `statistics` are their weighted sums, each `(K, D)`."""
+        raise NotImplementedError(f"{type(self).__name__} has no cell_statistics")
+
+    def kernel(self, route: Route) -> Kernel:
+        def score(component: Any, x: Array, seen: Array) -> Array:
+            return add_up(jnp.where(seen, component.log_density(x), 0))
+
+        def gather(component: Any, x: Array, seen: Array, weights: Array) -> Any:
+            mass = jnp.broadcast_to(jnp.where(seen, weights, 0), x.shape)
+            return jax.tree.map(
+                lambda term: (mass * term).sum(axis=1), component.cell_statistics(x)
+            )
+
+        return Kernel(self._for_each(score, route), self._for_each(gather, route))
+
+    def _for_each(self, function: Callable, route: Route) -> Callable:
+        """Apply it to each component, with leaves `(D, 1)`, and a block's cells, `(D, n)`."""
+        own = {name: p.value for name, p in self.parameters().items() if not p.shared}
+
+        def on_block(block: Array, *weights: Array) -> Any:
+            def one(values: dict[str, Array], *weights: Array) -> Any:
+                component = jax.tree.map(lambda leaf: leaf.reshape(-1, 1), self.with_values(values))
+                return function(component, x, seen, *weights)
+
+            x, seen = split_gaps(block, route)
+            if not (route.complete or self.takes_zero):
+                real = jnp.where(seen, x, -jnp.inf).max(axis=1, keepdims=True)
+                x = jnp.where(seen, x, jnp.where(real > -jnp.inf, real, 0.5))
+            return each_component(one, (own, *weights), x.size, route.device)
+
+        return on_block
+
+    def against(self, x: Any) -> tuple[Any, Array]:
+        """This family and rows `x`, with axes that make a formula give `(N, K)` or `(N, K, D)`."""
+        location = next(iter(self.values().values()))
+        x = jnp.asarray(x, location.dtype)[:, None]
+        return jax.tree.map(lambda leaf: leading(leaf, x), self), x

@@ -1,0 +1,207 @@
+"""The M-step of a family without a closed form: damped Newton steps in free coordinates.
+
+A pass over the rows gathers the weighted log-likelihood at a trial point, with its slope and its
+curvature. If the trial is no worse than the best point so far, it takes its place, and the damping
+falls. Otherwise the damping rises, which shortens the next step and turns it uphill.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jbayes.families.probing import are_sharp
+from jbayes.families.rules import Rules
+from jbayes.fast.route import Kernel, Route, each_component
+from jbayes.numerics.arrays import einsum, matmul, select, trailing
+from jbayes.numerics.constraints import REAL
+from jbayes.numerics.logspace import weighted
+
+PASSES = 10
+#: The first damping, as a share of the curvature that a row brings in natural units.
+_DAMPING = 0.01
+#: The longest step in a logarithm or a logit.
+_LONGEST = 2.0
+
+
+class Steps(NamedTuple):
+    """A number for each entry of each parameter."""
+
+    #: `(K, P)` and `(S,)`.
+    own: Array
+    shared: Array
+
+    @classmethod
+    def of(cls, family: Any, arrays: dict[str, Any]) -> "Steps":
+        own, shared = [], [jnp.zeros(0, jnp.result_type(*arrays.values()))]
+        for name, parameter in family.parameters().items():
+            array = jnp.broadcast_to(arrays[name], parameter.value.shape)
+            if parameter.shared:
+                shared.append(array.ravel())
+            else:
+                own.append(array.reshape(len(array), -1))
+        return cls(jnp.hstack(own), jnp.concatenate(shared))
+
+    @classmethod
+    def zeros(cls, family: Any) -> "Steps":
+        return jax.tree.map(jnp.zeros_like, cls.of(family, family.values()))
+
+    def taken_from(self, family: Any) -> Any:
+        """The family that lies this far away. A `REAL` parameter moves in its own units."""
+        values, left = {}, list(self)
+        for name, (value, constraint, shared, _) in family.parameters().items():
+            size = value.size if shared else value[0].size
+            step, left[shared] = jnp.split(left[shared], [size], axis=-1)
+            values[name] = constraint.move(value, step.reshape(value.shape), np.False_, 1)
+        return family.with_values(values)
+
+    def dot(self, other: "Steps") -> Array:
+        return (self.own * other.own).sum() + (self.shared * other.shared).sum()
+
+
+class Expansion(NamedTuple):
+    """A function of the parameters to second order. All of it adds up over rows."""
+
+    #: `(K,)`: the weight of each component's rows.
+    counts: Array
+    value: Array
+    slope: Steps
+    #: Minus the second derivatives, of which there are none between components: `(K, P, P + S)`
+    #: for each one's own parameters, and `(S, S)` for the shared ones.
+    curvature: Steps
+
+
+def _expand(function: Callable[[Any], Array], family: Any, counts: Array) -> Expansion:
+    origin = Steps.zeros(family)
+    (k, p), s = origin.own.shape, len(origin.shared)
+    at = jax.value_and_grad(lambda steps: function(steps.taken_from(family)))
+    (value, slope), bend = jax.linearize(at, origin)
+
+    def along(direction: Array) -> Steps:  # One direction moves that entry in every component.
+        return bend(Steps(jnp.broadcast_to(direction[:p], (k, p)), direction[p:]))[1]
+
+    own, shared = lax.map(along, jnp.eye(p + s, dtype=value.dtype), batch_size=min(p + s, 4))
+    return Expansion(counts, value, slope, Steps(-jnp.moveaxis(own, 0, -1), -shared[p:]))
+
+
+def kernel(family: Any, route: Route) -> Kernel:
+    def gather(block: Array, weights: Array) -> Expansion:
+        def total(family: Any) -> Array:
+            return weighted(weights, _scores(family, block, route)).sum()
+
+        return _expand(total, family, weights.sum(axis=1))
+
+    return Kernel(lambda block: _scores(family, block, route), gather)
+
+
+def _scores(family: Any, block: Array, route: Route) -> Array:
+    """`score_block`, with derivatives that rows far beyond a component's reach cannot make NaN."""
+    own = {name: p.value for name, p in family.parameters().items() if not p.shared}
+
+    def one(values: dict[str, Array]) -> Array:
+        component = family.with_values({name: value[None] for name, value in values.items()})
+        held = lax.stop_gradient(component).score_block(block, route)
+        if held.shape != (1, block.shape[-1]):
+            raise ValueError(
+                f"{type(family).__name__}.log_prob has shape {held.shape[::-1]} for one component, "
+                "not (N, 1): whatever differs between components must be a jb.parameter"
+            )
+        near = held[0] > -1e10
+        rows = jnp.where(near, block, block[..., near.argmax(), None])
+        return jnp.where(near, component.score_block(rows, route)[0], held[0])
+
+    return each_component(one, (own,), block.size, route.device)
+
+
+class Memory(NamedTuple):
+    best: Any
+    expansion: Expansion
+    #: The step from there to the trial, and what was gained by the steps before it.
+    step: Steps
+    gained: Array
+    damping: Array
+
+
+def nothing_yet(family: Any) -> Memory:
+    zeros = Steps.zeros(family)
+    (k, p), s, zero = zeros.own.shape, len(zeros.shared), jnp.zeros((), zeros.own.dtype)
+    curvature = Steps(jnp.zeros((k, p, p + s), zero.dtype), jnp.zeros((s, s), zero.dtype))
+    expansion = Expansion(zeros.own[:, 0], zero - jnp.inf, zeros, curvature)
+    return Memory(family, expansion, zeros, zero, zero + 10 * _DAMPING)
+
+
+def improve(trial: Any, found: Expansion, rules: Rules, memory: Memory) -> tuple:
+    """`Family.improve`."""
+    if rules.prior:
+        of_prior = _expand(lambda family: family.log_prior(rules), trial, 0 * found.counts)
+        found = jax.tree.map(jnp.add, found, of_prior)
+    before, eps = memory.expansion, jnp.finfo(found.value.dtype).eps
+    gain, rounding = found.value - before.value, 4 * eps * (abs(found.value) + found.counts.sum())
+    # Where rounding hides the gain, the slopes still tell whether the step overshot.
+    overshot = found.slope.dot(memory.step) < -0.9 * before.slope.dot(memory.step)
+    accepted = (gain > rounding) | ((gain > -rounding) & ~overshot)
+    best, expansion = select(accepted, (trial, found), (memory.best, before))
+    gained = memory.gained + jnp.where(accepted & (gain < jnp.inf), gain, 0)
+    damping = jnp.where(accepted, memory.damping / 10, jnp.maximum(10 * memory.damping, _DAMPING))
+
+    step = _newton_step(best, expansion, rules, damping)
+    moved = step.taken_from(best).values()
+    trial = best.with_values(
+        {k: rules.bounded(k, p, moved[k]) for k, p in best.parameters().items()}
+    )
+    # The first step is always tried, and later ones while they promise much beside the earlier.
+    worthwhile = expansion.slope.dot(step) > jnp.maximum(gained / 100, rounding)
+    again = worthwhile | ~accepted | (gain == jnp.inf)
+    return best, trial, Memory(best, expansion, step, gained, damping), again
+
+
+def _free_units(family: Any, slope: Steps, rules: Rules) -> Steps:
+    """The natural size of a step in each entry, or 0 where it may not move."""
+    units, uphill = family.units_under(rules), slope.taken_from(family).values()
+    sharp = [are_sharp(family, sample) for sample in rules.sample.values()]
+    sizes = {}
+    for name, (value, constraint, shared, _) in family.parameters().items():
+        free = constraint.coordinates(value, rules.mask(name, value))
+        if name in rules.floor:
+            free &= ~(constraint.is_collapsed(value, rules.floor[name]) & ~(uphill[name] > value))
+        for collapsed in sharp:  # Its likelihood has no bound.
+            free &= ~(collapsed.all() if shared else trailing(collapsed, value))
+        sizes[name] = jnp.where(
+            free, units[name] if constraint is REAL else jnp.ones_like(value), 0
+        )
+    return Steps.of(family, sizes)
+
+
+def _inverse(curvature: Array, damping: Array) -> Array:
+    """Of a symmetric matrix made positive definite, so that every step leads uphill."""
+    sizes, axes = jnp.linalg.eigh(jnp.nan_to_num(curvature, posinf=0, neginf=0))
+    return matmul(axes / (jnp.abs(sizes) + damping[..., None])[..., None, :], axes.mT)
+
+
+def _newton_step(family: Any, expansion: Expansion, rules: Rules, damping: Array) -> Steps:
+    """Solve for the shared entries with the components' own eliminated, and then for those."""
+    (counts, _, slope, curvature), units = expansion, _free_units(family, expansion.slope, rules)
+    slope, p = jax.tree.map(weighted, units, slope), units.own.shape[1]
+    columns = jnp.hstack([units.own, jnp.tile(units.shared, (len(counts), 1))])
+    own, coupling = jnp.split(curvature.own * units.own[:, :, None] * columns[:, None], [p], -1)
+    inverse = _inverse(own, damping * jnp.where(counts > 1e-20, counts, 1))
+    step = Steps(einsum("kij,kj->ki", inverse, slope.own), slope.shared)
+    if len(units.shared):
+        response = matmul(inverse, coupling)
+        shared = curvature.shared * jnp.outer(units.shared, units.shared)
+        shared = _inverse(
+            shared - einsum("kis,kit->st", coupling, response), damping * counts.sum()
+        )
+        shared = matmul(shared, slope.shared - einsum("kis,ki->s", coupling, step.own))
+        step = Steps(step.own - matmul(response, shared), shared)
+    limits = {
+        k: np.inf if p.constraint is REAL else _LONGEST for k, p in family.parameters().items()
+    }
+
+    def limited(step: Array, unit: Array, limit: Array) -> Array:
+        return jnp.clip(unit * jnp.nan_to_num(step), -limit, limit).astype(step.dtype)
+
+    return jax.tree.map(limited, step, units, Steps.of(family, limits))

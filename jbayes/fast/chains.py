@@ -1,0 +1,231 @@
+"""Each recursion on a whole stream, by the route that was chosen for it.
+
+Lanes loop until their guesses agree, which derivatives cannot follow. So each result is
+differentiated along the plain route.
+"""
+
+import functools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+from jbayes.chain import path_sampling, viterbi
+from jbayes.chain.forward import Trellis, forward, predict
+from jbayes.chain.forward_backward import forward_backward
+from jbayes.fast import sweeps
+from jbayes.fast.arithmetic import Log, MaxPlus, Scaled
+from jbayes.fast.blocks import map_blocks, running
+from jbayes.fast.devices import Device
+from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, Track, as_block, as_flags
+from jbayes.fast.route import choose_route
+from jbayes.fast.sweeps import Filtered
+from jbayes.numerics.arrays import take
+from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap
+from jbayes.numerics.host import check_count
+from jbayes.numerics.logspace import as_probabilities, log
+
+
+def _trellis(chain: Chain, track: Track) -> Trellis:
+    steps, k = as_block(take(track.steps, 0)), len(chain.initial)
+    matrices = chain.transition[..., None] if steps.transition is None else steps.transition
+    matrices = jnp.broadcast_to(log(matrices), (k, k, len(steps.flags)))
+    scores = jnp.where(steps.live, chain.emissions.scorer()(steps.rows), 0)
+    return Trellis(log(chain.initial), matrices, scores, steps.first, steps.last)
+
+
+def run_filter(chain: Chain, track: Track, keep: Callable, exact: bool = False) -> Any:
+    """Stack `keep(arithmetic, steps, filtered)` over the chunks of a forward pass.
+
+    If `exact`, it is right even for the least likely state.
+    """
+    logs = Log(track.device)
+    if track.layout.plain:
+        filtered = Filtered(*(part[..., None] for part in forward(_trellis(chain, track))))
+        return take(keep(logs, take(track.steps, 0), filtered), None)
+
+    def run(arithmetic: Log) -> tuple[Any, Array]:
+        return sweeps.forward(arithmetic, chain, track, partial(keep, arithmetic))
+
+    if exact:
+        return run(logs)[0]
+    kept, right = run(Scaled(track.device))
+    return fast_or_exact(right, lambda: kept, lambda: run(logs)[0])
+
+
+def run_smoother(chain: Chain, track: Track, keep: Callable, add: bool = False) -> tuple:
+    """The weighted log-likelihood, and `keep(steps, smoothed, moves)` stacked or added up.
+
+    `moves` are the expected `(K, K)` moves in a chunk.
+    """
+    if track.layout.plain:
+        steps, trellis = take(track.steps, 0), _trellis(chain, track)
+        increments, smoothed, moves = (part[..., None] for part in forward_backward(trellis))
+        moves = steps.counted(jnp.where(steps.last, 0, moves)).sum(axis=(2, 3))
+        kept = keep(steps, smoothed, moves)
+        return steps.counted(increments).sum(), kept if add else take(kept, None)
+
+    def filtered(arithmetic: Log) -> tuple[tuple, Array]:
+        def keep_laws(steps: Steps, now: Filtered) -> tuple:
+            laws = sweeps.stored_order(arithmetic, (now.belief, now.prediction))
+            return laws, steps.counted(now.increment).sum()
+
+        return sweeps.forward(arithmetic, chain, track, keep_laws)
+
+    def smoothed_from(arithmetic: Log, laws: tuple, totals: Array) -> tuple:
+        return totals.sum(), sweeps.backward(arithmetic, chain, track, laws, keep, add)
+
+    logs, scaled = Log(track.device), Scaled(track.device)
+    kept, right = filtered(scaled)
+    return fast_or_exact(
+        right, lambda: smoothed_from(scaled, *kept), lambda: smoothed_from(logs, *filtered(logs)[0])
+    )
+
+
+def in_groups(recursion: Callable[[Chain, Track], Any]) -> Callable[[Chain, Stream], Any]:
+    """Keep a batch of runs in the cache. Only a rule of its own can differentiate the result."""
+
+    def member(chain: Chain, stream: Stream, batch: int) -> Any:
+        return recursion(chain, stream.in_batch(batch).in_lanes(len(chain.initial)))
+
+    def run(chain: Chain, stream: Stream) -> Any:
+        size = stream.route.device.chains_at_once(len(stream.steps.flags), len(chain.initial))
+        return grouped_under_vmap(member, size, stream.route.batch)(chain, stream)
+
+    return run
+
+
+def push_forward(function: Callable[..., Any], primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+    """`jax.jvp` that spends nothing on the leaves whose tangent is a symbolic zero."""
+    leaves, structure = jax.tree.flatten(primals)
+    directions = dict(enumerate(jax.tree.leaves(tangents)))
+    moving = {i: tangent for i, tangent in directions.items() if type(tangent) is not SymbolicZero}
+
+    def of_moving(values: dict) -> Any:
+        mixed = [values.get(i, leaf) for i, leaf in enumerate(leaves)]
+        return function(*jax.tree.unflatten(structure, mixed))
+
+    return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+
+
+def _on_streams(recursion: Callable[[Chain, Track], Any]) -> Callable[[Chain, Stream], Any]:
+    def plainly(chain: Chain, stream: Stream) -> Any:
+        return recursion(chain, stream.in_lanes(len(chain.initial), plain=True))
+
+    chosen = jax.custom_jvp(functools.wraps(plainly)(in_groups(recursion)))
+    chosen.defjvp(partial(push_forward, plainly), symbolic_zeros=True)
+    return chosen
+
+
+@_on_streams
+def log_beliefs(chain: Chain, track: Track) -> Array:
+    """`(N, K)` logs of P(state | rows so far). Those too small to matter may be -inf."""
+    return track.join(run_filter(chain, track, lambda way, _, now: way.to_log(now.belief)))
+
+
+@_on_streams
+def beliefs(chain: Chain, track: Track) -> Array:
+    """`(N, K)` values of P(state | rows so far); NaN from an impossible row on."""
+
+    def keep(arithmetic: Log, _: Steps, now: Filtered) -> Array:
+        return as_probabilities(arithmetic.to_probability(now.belief), axis=0)
+
+    return track.join(run_filter(chain, track, keep))
+
+
+@_on_streams
+def posterior(chain: Chain, track: Track) -> Array:
+    """`(N, K)` values of P(state | all rows); NaN in an impossible sequence."""
+    return track.join(run_smoother(chain, track, lambda _, p, __: as_probabilities(p, axis=0))[1])
+
+
+@_on_streams
+def expectations(chain: Chain, track: Track) -> tuple[Array, Array, Array]:
+    """The weighted log-likelihood, `posterior` with 0 for NaN, and the expected moves `(K, K)`."""
+    total, (laws, moves) = run_smoother(chain, track, lambda _, *kept: kept)
+    return total, track.join(laws), moves.sum(axis=0)
+
+
+@_on_streams
+def log_alpha(chain: Chain, track: Track) -> Array:
+    """`(N, K)` values of log P(rows so far, state)."""
+
+    def add(before: tuple[Array, Array], after: tuple[Array, Array]) -> tuple[Array, Array]:
+        return jnp.where(after[1], after[0], before[0] + after[0]), before[1] | after[1]
+
+    filtered = run_filter(chain, track, lambda _, __, now: now, exact=True)
+    (belief, increment, _), first = jax.tree.map(track.join, (filtered, track.steps.first))
+    return belief + running(add, (increment, first))[0][:, None]
+
+
+def log_beta(chain: Chain, stream: Stream) -> Array:
+    """`(N, K)` values of log P(later rows | state): the forward pass of the mirrored chain."""
+    mirrored = Chain(jnp.ones_like(chain.initial), chain.transition.T, chain.emissions)
+    steps = take(stream.steps, slice(None, None, -1))
+    steps = steps._replace(flags=as_flags(steps.last, steps.first, steps.live))
+    joint = jnp.roll(log_alpha(mirrored, stream.replace(steps=steps)), 1, axis=0)
+    size = stream.route.device.rows_per_block(len(chain.initial) ** 2)
+    beta = map_blocks(lambda logs: predict(logs, log(mirrored.transition)[..., None]), joint, size)
+    return jnp.where(steps.first[:, None], 0, beta)[::-1]
+
+
+def _walk_back(chain: Chain, track: Track, scores: Array) -> Array:
+    """The states along the stream, for `scores` in lanes; -1 where none is possible or live."""
+    chain, track, scores = lax.stop_gradient((chain, track, scores))
+    if track.layout.plain:
+        states = viterbi.walk_back(_trellis(chain, track), scores[0, ..., 0])[None, :, None]
+    else:
+        states = sweeps.walk_back(chain, track, scores)
+    return track.join(jnp.where(track.steps.live, states, -1))
+
+
+def best_paths(chain: Chain, stream: Stream, *, add: bool = False) -> tuple[Array, Array]:
+    """Each step's most probable state, and increments that `add` up to the paths' log-joint."""
+
+    def counted(steps: Steps, increments: Array) -> Array:
+        return steps.counted(increments).sum() if add else steps.counted(increments)
+
+    def keep(steps: Steps, now: Filtered) -> tuple[Array, Array]:
+        return now.belief, counted(steps, now.increment)
+
+    def run(chain: Chain, track: Track) -> tuple[Array, Array]:
+        if track.layout.plain:
+            path, peaks = viterbi.viterbi(_trellis(chain, track))
+            return jnp.where(stream.steps.live, path, -1), counted(stream.steps, peaks)
+        (scores, terms), _ = sweeps.forward(MaxPlus(track.device), chain, track, keep)
+        return _walk_back(chain, track, scores), terms.sum() if add else track.join(terms)
+
+    if stream.layout(len(chain.initial)).linked:  # Reverse derivatives cannot follow these anyway.
+        return in_groups(run)(chain, stream)
+    return run(chain, stream.in_lanes(len(chain.initial)))
+
+
+def draw_paths(key: Array, chain: Chain, stream: Stream, n: int) -> Array:
+    """`(n, N)` draws from P(path | rows)."""
+    check_count(n, "n")
+    track = stream.in_lanes(len(chain.initial))
+    logs = track.cut(log_beliefs(chain, stream))
+    one = partial(path_sampling.sample_path, walk_back=partial(_walk_back, chain, track))
+    at_once = max(1, 16 * track.device.block_entries // logs.size)
+    return lax.map(lambda key: one(key, logs), jax.random.split(key, n), batch_size=min(at_once, n))
+
+
+def simulate(key: Array, initial: Array, transition: Array, first: Array, device: Device) -> Array:
+    """One state for each flag in `first`, which says where a sequence starts afresh."""
+
+    def walk_back(scores: Array) -> Array:
+        steps = Steps(scores, as_flags(jnp.roll(first[::-1], 1), first[::-1], True))
+        track = stream_of(steps, device).in_lanes(len(initial))
+        return _walk_back(Chain(initial, transition.T, Emissions()), track, track.steps.rows)
+
+    return path_sampling.simulate(key, log(initial), first, walk_back)
+
+
+def stream_of(steps: Steps, device: Device) -> Stream:
+    """Steps whose rows are `(N, K)` log-emissions, as a stream."""
+    n, k = steps.rows.shape
+    return Stream(steps, n, choose_route(device, k, 0, True, lambda _: k))

@@ -1,0 +1,1 @@
+"""Laws for the hidden labels. With a family, each makes a model."""

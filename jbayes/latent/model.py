@@ -1,0 +1,227 @@
+"""A model: a law for the hidden labels, and a family."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.data.dataset import Dataset
+from jbayes.data.intake import Intake, take_in
+from jbayes.families import Family
+from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
+from jbayes.fast.route import Route, choose_route
+from jbayes.numerics.arrays import cast_floats, float_type, is_traced, trailing
+from jbayes.numerics.host import first_rows
+from jbayes.numerics.parameters import Parameterized, prefixed
+
+
+class Rows(NamedTuple):
+    x: Any
+    labels: Any
+
+
+class Statistics(NamedTuple):
+    """What an E-step finds. All of it adds up over rows."""
+
+    log_likelihood: Array
+    #: `(K,)` weighted rows in each component.
+    counts: Array
+    #: Expected counts for the parameters of the labels' law, by name.
+    law: dict[str, Array]
+    family: Any
+
+
+def with_labels(score: Callable[[Any], Array]) -> Callable[[Rows], Array]:
+    """Score `Rows`, where a known label rules out the other components."""
+
+    def labelled(rows: Rows) -> Array:
+        scores = score(rows.x)
+        if rows.labels is None:
+            return scores
+        own = rows.labels[None] == jnp.arange(len(scores), dtype=rows.labels.dtype)[:, None]
+        return jnp.where((rows.labels < 0)[None] | own, scores, -jnp.inf)
+
+    return labelled
+
+
+class Model(Parameterized):
+    """A family, and a law for the hidden labels that choose among its components."""
+
+    #: The fields that hold the family and the number of its components.
+    family_field: ClassVar[str]
+    size_field: ClassVar[str]
+    #: Whether rows come in sequences.
+    sequential: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.family, Family):
+            raise TypeError(f"{self.family_field} must be a family, such as jb.Poisson()")
+        super().__post_init__()
+        sizes = self.sizes()
+        if self.size is not None:
+            sizes = {self.size_field: operator.index(self.size)} | sizes
+        if min(sizes.values(), default=1) < 1:
+            raise ValueError(f"{self.size_field} must be at least 1")
+        self._settle(**{self.size_field: next(iter(sizes.values()), None)})
+        self._check_law_shapes()
+        if len(set(sizes.values())) > 1:
+            raise ValueError(f"the parameters disagree on the number of components: {sizes}")
+
+    @property
+    def family(self) -> Family:
+        return getattr(self, self.family_field)
+
+    @property
+    def size(self) -> int:
+        return getattr(self, self.size_field)
+
+    def with_family(self, family: Family) -> Self:
+        return self.replace(**{self.family_field: family})
+
+    def named_like(self, family: Family | None) -> Self:
+        return self.with_family(self.family.named_like(family))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return float_type(self.values())
+
+    # What a law for the labels supplies.
+
+    def law_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of its parameters. Each of their axes runs over the components."""
+        raise NotImplementedError
+
+    def start_law(self, uniforms: Array, shares: Array, variety: Array, active: Array) -> dict:
+        """A start, from K^2 + 1 uniforms and the `shares` of rows. It visits only `active` labels."""
+        raise NotImplementedError
+
+    def e_step(self, data: Dataset, device: Device, batch: int = 1) -> Callable[..., Statistics]:
+        """Arrange the data once, for models like this one.
+
+        Returns `(model, gatherer) -> Statistics`, where the posterior is the model's, and the family
+        `gatherer` takes the statistics.
+        """
+        raise NotImplementedError
+
+    def maximize_law(self, counts: dict[str, Array], rules: Rules) -> Self:
+        own = self.own_parameters().items()
+        return self.with_values({k: rules.probabilities(k, p.value, counts[k]) for k, p in own})
+
+    def total(self, data: Dataset, device: Device) -> Array:
+        """The weighted log-likelihood, with its rule for derivatives."""
+        raise NotImplementedError
+
+    def plain_total(self, data: Dataset, device: Device) -> Array:
+        """The same by the textbook's formula, which JAX differentiates step by step."""
+        raise NotImplementedError
+
+    def unit_log_probs(self, data: Dataset, device: Device) -> Array:
+        raise NotImplementedError
+
+    def posterior(self, data: Dataset, device: Device) -> Array:
+        raise NotImplementedError
+
+    def draw_labels(self, key: Array, first: Array, device: Device) -> Array:
+        """One label for each flag that says whether a sequence starts there."""
+        raise NotImplementedError
+
+    # What follows from that.
+
+    def no_statistics(self) -> Statistics:
+        law = {name: jnp.zeros(shape, self.dtype) for name, shape in self.law_shapes().items()}
+        return Statistics(jnp.zeros((), self.dtype), jnp.zeros(self.size, self.dtype), law, None)
+
+    def log_prior(self, rules: Rules) -> Array | float:
+        own = [(rules.prior.get(name), p.value) for name, p in self.own_parameters().items()]
+        of_law = sum(prior.log_density(value).sum() for prior, value in own if prior is not None)
+        return of_law + self.family.log_prior(rules.under(self.family_field))
+
+    def units(self, rules: Rules) -> dict[str, Array]:
+        """For each parameter, the size of a large change."""
+        of_law = {name: p.constraint.unit(p.value) for name, p in self.own_parameters().items()}
+        field = self.family_field
+        return of_law | prefixed(field, self.family.units_under(rules.under(field)))
+
+    def route(self, data: Dataset, device: Device) -> Route:
+        return choose_route(device, self.size, data.cells, data.complete, self.family.width)
+
+    def within(self, path: str, active: Array) -> Array:
+        """Which entries of a parameter belong to the `active` components."""
+        value, _, shared, _ = self.parameters()[path]
+        if path in self.law_shapes() and value.ndim == 2:
+            return jnp.outer(active, active)
+        return jnp.ones(value.shape, bool) if shared else trailing(active, value)
+
+    def first(self, size: int) -> Self:
+        """The model of the first `size` components, if the others are never visited."""
+        own = {
+            k: first_rows(p.value, size)
+            for k, p in self.family.parameters().items()
+            if not p.shared
+        }
+        law = {
+            name: first_rows(getattr(self, name), size, len(shape))
+            for name, shape in self.law_shapes().items()
+        }
+        return self.with_family(self.family.with_values(own)).replace(
+            **law, **{self.size_field: size}
+        )
+
+    def take_in(self, x: Any, *others: Any, **options: Any) -> tuple[Self, Intake]:
+        """Read `x` on the host. Nothing is padded if the model or `others` are traced.
+
+        The model comes back without names and levels. The intake's family has them.
+        """
+        if self.size is None:
+            raise ValueError(f"the model has not set {self.size_field}: give it, or use jb.select")
+        options.setdefault("pad", not is_traced((self, others)))
+        intake = take_in(self.family, x, k=self.size, sequential=self.sequential, **options)
+        return self.with_family(intake.family.named_like(None)), intake
+
+    def check(self, *, unset_ok: bool = False) -> None:
+        """Check the parameters by themselves."""
+        self._check_law_shapes()
+        parameters = self.parameters()
+        unset = [path for path, parameter in parameters.items() if parameter.value is None]
+        if unset and not unset_ok:
+            raise ValueError(f"the model has not set {', '.join(unset)}: set them, or use jb.fit")
+        for path, parameter in parameters.items():
+            if parameter.value is not None:
+                parameter.constraint.check(path, parameter.value)
+        self.family.check_constants(self.family_field)
+
+    def checked_with(
+        self, data: Dataset, *, unset_ok: bool = False, check_rows: bool = True
+    ) -> tuple[Self, Dataset]:
+        """Check the model against the data, and give both one float type."""
+        self._check_law_shapes()
+        dtype = float_type(self.values(), data.x)
+        model, data = cast_floats(self, dtype), data.cleaned(dtype)
+        x, given = data.flat(data.x), model.family.values()
+        fitting = jax.eval_shape(lambda family, x: family.start(x, self.size), model.family, x)
+        for path, wanted in fitting.values().items():
+            if given[path] is not None and given[path].shape != wanted.shape:
+                rows = jax.tree.map(lambda leaf: leaf.shape[1:], x)
+                raise ValueError(
+                    f"{self.family_field}.{path} has shape {given[path].shape}, but {self.size} "
+                    f"components and rows of x with shape {rows} need {wanted.shape}"
+                )
+        model.check(unset_ok=unset_ok)
+        if check_rows:
+            data.check(model.family, self.size)
+        return model, data
+
+    def _check_law_shapes(self) -> None:
+        for name, shape in self.law_shapes().items():
+            value = getattr(self, name)
+            if value is not None and np.shape(value) != shape:
+                batch = np.ndim(value) > len(shape)
+                hint = (
+                    ": a verb takes one model, so map over a batch with jax.vmap" if batch else ""
+                )
+                raise ValueError(f"{name} has shape {np.shape(value)}, not {shape}{hint}")
