@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -26,8 +27,13 @@ R = TypeVar("R")
 
 #: Each compiled program holds a few hundred of the 65,530 memory maps that Linux allows a process.
 _PROGRAMS_KEPT = 96
-#: Compiles in half the time, and runs up to ten times slower.
-_UNOPTIMIZED = {"xla_backend_optimization_level": 0}
+#: For little work. Without optimisation, a program compiles in half the time, and runs up to ten
+#: times slower. Sums over few rows need not be split into trees, which takes further kernels.
+_LOOP_ON_FEW_ROWS = (
+    ("xla_backend_optimization_level", 1),
+    ("xla_disable_hlo_passes", "tree_reduction_rewriter"),
+)
+_ONCE_ON_FEW_ROWS = (*_LOOP_ON_FEW_ROWS, ("xla_backend_optimization_level", 0))
 #: The numbers that a job's first turn works through, and the seconds that later turns aim at.
 _FIRST_TURN, _TURN_SECONDS = 1 << 24, 0.5
 #: A job that cannot work through more numbers than this has no need to pause.
@@ -37,7 +43,7 @@ _ALL_STEPS = 1 << 30
 
 @functools.lru_cache(maxsize=_PROGRAMS_KEPT)
 def _program(
-    function: Callable, statics: tuple, structure: Any, _shapes: tuple, brief: bool
+    function: Callable, statics: tuple, structure: Any, _shapes: tuple, options: tuple
 ) -> Any:
     """leaves -> (result, verdict). JAX frees what it compiled once this is dropped."""
 
@@ -51,12 +57,12 @@ def _program(
         return with_automatic_axes(checked, jax.tree.unflatten(structure, leaves))
 
     program.__name__ = function.__name__
-    return jax.jit(program, compiler_options=_UNOPTIMIZED if brief else None)
+    return jax.jit(program, compiler_options=dict(options) or None)
 
 
-def _compiled(function: Callable, statics: dict, flat: tuple, brief: bool = False) -> Any:
+def _compiled(function: Callable, statics: dict, flat: tuple, options: tuple = ()) -> Any:
     shapes = tuple(getattr(leaf, "shape", ()) for leaf in flat[0])
-    return _program(function, tuple(statics.items()), flat[1], shapes, brief)
+    return _program(function, tuple(statics.items()), flat[1], shapes, options)
 
 
 def _device_of(leaves: list) -> Device:
@@ -116,7 +122,9 @@ def verb(*static: str, brief: int = 0) -> Callable[[Callable[..., R]], Callable[
                 return lax.platform_dependent(cpu=traced(CPU), default=traced(GPU))
             statics = on(_device_of(leaves), statics)
             small = brief > 0 and sum(map(np.size, leaves)) <= brief and _is_eager(leaves)
-            result, ok = _compiled(function, statics, flat, small)(*leaves)
+            result, ok = _compiled(function, statics, flat, _ONCE_ON_FEW_ROWS if small else ())(
+                *leaves
+            )
             _raise_unless(ok, function, statics, arguments)
             return result
 
@@ -137,15 +145,19 @@ class Job(Struct):
         raise NotImplementedError
 
     def is_brief(self) -> bool:
-        """Whether `begin` has too little to do to be worth optimising."""
+        """Whether the data are so few that compiling takes far longer than running."""
         return False
 
     def begin(self, device: Device) -> Any:
         """Check the input with `require`, and make the first state."""
         raise NotImplementedError
 
-    def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array, Any]:
-        """Take up to about this many steps: the next state, whether it is the last, the result."""
+    def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
+        """Take up to about this many steps: the next state, and whether it is the last."""
+        raise NotImplementedError
+
+    def finish(self, state: Any, device: Device) -> Any:
+        """The result."""
         raise NotImplementedError
 
 
@@ -153,43 +165,62 @@ def _begin(job: Job, device: Device) -> Any:
     return job.begin(device)
 
 
-def _advance(job: Job, state: Any, steps: Array, device: Device) -> tuple[Any, Array, Any]:
+def _advance(job: Job, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
     return job.advance(state, steps, device)
+
+
+def _finish(job: Job, state: Any, device: Device) -> Any:
+    return job.finish(state, device)
 
 
 @verb()
 def _at_once(job: Job, device: Device) -> Any:
-    return job.advance(job.begin(device), np.int32(_ALL_STEPS), device)[2]  # type: ignore[arg-type]
+    return job.finish(job.advance(job.begin(device), jnp.int32(_ALL_STEPS), device)[0], device)
 
 
 def run_job(job: Job) -> Any:
     """The job's result. An eager call gets there in turns of about half a second."""
-    flat = leaves, _ = jax.tree.flatten({"job": job})
-    brief = job.is_brief()
+    leaves, brief = jax.tree.leaves(job), job.is_brief()
     if (not brief and job.most_steps() * job.step_size() <= _SHORT) or not _is_eager(leaves):
         return _at_once(job)
     statics = {"device": _device_of(leaves)}
-    misses, steps = _program.cache_info().misses, _FIRST_TURN // job.step_size() + 1.0
 
-    def turn(state: Any) -> tuple[Any, list, dict]:
-        arguments = {"job": job, "state": state, "steps": np.int32(steps)}
-        flat = jax.tree.flatten(arguments)
-        return _compiled(_advance, statics, flat), flat[0], arguments
+    def stage(function: Callable, **arguments: Any) -> tuple[Any, list]:
+        flat = jax.tree.flatten({"job": job, **arguments})
+        options = _LOOP_ON_FEW_ROWS if function is _advance else _ONCE_ON_FEW_ROWS
+        return _compiled(function, statics, flat, options if brief else ()), flat[0]
 
-    begin = _compiled(_begin, statics, flat, brief)
-    if brief and _program.cache_info().misses > misses:
-        with ThreadPoolExecutor(1) as pool:  # One half compiles while Python traces the other.
-            lowered = begin.lower(*leaves)
-            pool.submit(lowered.compile)
-            advance, shapes, _ = turn(lowered.out_info[0])
-            advance.lower(*shapes).compile()
-    state, ok = begin(*leaves)
-    _raise_unless(ok, _begin, statics, {"job": job})
-    while True:
-        started, (advance, leaves, arguments) = time.perf_counter(), turn(state)
-        (state, done, result), ok = advance(*leaves)
-        _raise_unless(ok, _advance, statics, arguments)
-        if np.asarray(done):
-            return result
+    def run(function: Callable, **arguments: Any) -> Any:
+        program, leaves = stage(function, **arguments)
+        result, ok = program(*leaves)
+        _raise_unless(ok, function, statics, {"job": job, **arguments})
+        return result
+
+    misses = _program.cache_info().misses
+    stage(_begin)
+    if _program.cache_info().misses > misses and not any(
+        getattr(x, "committed", 0) for x in leaves
+    ):
+        _compile_together(stage)
+    state, done, steps = run(_begin), False, _FIRST_TURN // job.step_size() + 1.0
+    while not np.asarray(done):
+        started = time.perf_counter()
+        state, done = run(_advance, state=state, steps=np.int32(steps))
         growth = min(_TURN_SECONDS / (time.perf_counter() - started), 32)
         steps = min(max(steps * growth, 1), _ALL_STEPS)
+    return run(_finish, state=state)
+
+
+def _compile_together(stage: Callable) -> None:
+    """Each of a job's programs compiles in a thread, while Python traces the next."""
+
+    def start(function: Callable, **arguments: Any) -> Any:
+        program, leaves = stage(function, **arguments)
+        lowered = program.lower(*leaves)
+        pool.submit(lowered.compile)
+        return lowered.out_info[0]
+
+    with ThreadPoolExecutor() as pool:
+        state = start(_begin)
+        start(_advance, state=state, steps=np.int32(0))
+        start(_finish, state=state)

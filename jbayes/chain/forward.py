@@ -3,33 +3,34 @@
 States run along the first axis. The steps take any further axes, so `fast/` can run them in lanes.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import rows_first, rows_last
-from jbayes.numerics.logspace import finite, logsumexp
+from jbayes.numerics.logspace import finite, logsumexp, normalize
 
 
 class Trellis(NamedTuple):
-    """Sequences, one after another along the last axis, and the chain that runs through them."""
+    """Sequences, one after another, and the chain that runs through them."""
 
     #: `(K,)`.
     log_initial: Array
-    #: `(K, K, T)`: from state i at step t to state j at the next.
+    #: `(K, K)`, or `(T, K, K)`: from state i at a step to state j at the next.
     log_transition: Array
-    #: `(K, T)`.
+    #: `(T, K)`.
     log_emission: Array
     #: `(T,)`: whether a step starts a sequence, and whether it ends one.
     first: Array
     last: Array
 
-
-def scan_in_time(step: Callable, carry: Any, inputs: Any, reverse: bool = False) -> Any:
-    """The outputs of `lax.scan` along the last axis."""
-    return rows_last(lax.scan(step, carry, rows_first(inputs), reverse=reverse)[1])
+    def scan(self, step: Any, carry: Any, inputs: tuple, reverse: bool = False) -> Any:
+        """The stacked outputs of `step(carry, log_transition, *inputs)`."""
+        if self.log_transition.ndim == 3:
+            inputs, shared = (self.log_transition, *inputs), ()
+        else:
+            shared = (self.log_transition,)
+        return lax.scan(lambda c, now: step(c, *shared, *now), carry, inputs, reverse=reverse)[1]
 
 
 def update(log_prediction: Array, log_emission: Array) -> tuple[Array, Array]:
@@ -41,19 +42,20 @@ def update(log_prediction: Array, log_emission: Array) -> tuple[Array, Array]:
     return joint - finite(rest)[None], peak + rest
 
 
-def predict(log_belief: Array, log_transition: Array) -> Array:
-    """log P(next state | rows so far)."""
-    return logsumexp(log_belief[:, None] + log_transition)
+def predict(log_belief: Array, log_transition: Array) -> tuple[Array, Array]:
+    """log P(next state | rows so far), and the `predecessors`: P(i now | j next, rows so far)."""
+    return normalize(log_belief[:, None] + log_transition)[::-1]
 
 
-def forward(trellis: Trellis) -> tuple[Array, Array]:
-    """The results of `update` at every step, `(K, T)` and `(T,)`."""
+def forward(trellis: Trellis) -> tuple[Array, Array, Array]:
+    """At every step, both results of `update` and the predecessors."""
 
-    def step(log_prediction: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
-        first, log_emission, log_transition = inputs
+    def step(
+        log_prediction: Array, log_transition: Array, first: Array, log_emission: Array
+    ) -> Any:
         log_prediction = jnp.where(first, trellis.log_initial, log_prediction)
         log_belief, increment = update(log_prediction, log_emission)
-        return predict(log_belief, log_transition), (log_belief, increment)
+        log_prediction, predecessors = predict(log_belief, log_transition)
+        return log_prediction, (log_belief, increment, predecessors)
 
-    inputs = trellis.first, trellis.log_emission, trellis.log_transition
-    return scan_in_time(step, trellis.log_initial, inputs)
+    return trellis.scan(step, trellis.log_initial, (trellis.first, trellis.log_emission))

@@ -6,37 +6,31 @@ It needs no emissions, and its messages are probabilities, which cannot overflow
 """
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jbayes.chain.forward import Trellis, forward, scan_in_time
-from jbayes.numerics.arrays import add_up
-from jbayes.numerics.logspace import normalize
-
-
-def predecessors(log_belief: Array, log_transition: Array) -> Array:
-    """`(K, K)` values of P(i now | j next, rows so far)."""
-    return normalize(log_belief[:, None] + log_transition)[0]
+from jbayes.chain.forward import Trellis, forward
 
 
 def look_back(predecessors: Array, later: Array) -> tuple[Array, Array]:
     """P(i now | all rows) and P(i now, j next | all rows), from the `later` step's law."""
     moves = predecessors * later[None]
-    return add_up(moves.swapaxes(0, 1)), moves
+    return moves.sum(axis=1), moves
 
 
-def forward_backward(trellis: Trellis) -> tuple[Array, Array, Array]:
-    """The increments of the log-likelihood `(T,)`, and both results of `look_back` at every step.
+def forward_backward(trellis: Trellis, weights: Array) -> tuple[Array, Array, Array]:
+    """log P(row | earlier rows) `(T,)`, P(state | all rows) `(T, K)`, and the expected moves.
 
-    The moves from a sequence's last step mean nothing.
+    The moves, `(K, K)`, are added up with the `weights` of the steps that they leave.
     """
 
-    def step(later: Array, inputs: tuple) -> tuple[Array, Array]:
-        last, belief, predecessors = inputs
-        smoothed = jnp.where(last, belief, look_back(predecessors, later)[0])
-        return smoothed, smoothed
+    def step(carry: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], Array]:
+        (later, total), (last, weight, log_belief, predecessors) = carry, inputs
+        smoothed, moves = look_back(predecessors, later)
+        smoothed = jnp.where(last, jnp.exp(log_belief), smoothed)
+        return (smoothed, total + jnp.where(last, 0, weight * moves)), smoothed
 
-    log_beliefs, increments = forward(trellis)
-    beliefs, before = jnp.exp(log_beliefs), predecessors(log_beliefs, trellis.log_transition)
-    inputs = trellis.last, beliefs, before
-    smoothed = scan_in_time(step, jnp.zeros_like(trellis.log_initial), inputs, reverse=True)
-    return increments, smoothed, look_back(before, jnp.roll(smoothed, -1, axis=-1))[1]
+    log_beliefs, increments, predecessors = forward(trellis)
+    start = jnp.zeros_like(log_beliefs[0]), jnp.zeros_like(predecessors[0])
+    inputs = trellis.last, weights, log_beliefs, predecessors
+    (_, moves), smoothed = lax.scan(step, start, inputs, reverse=True)
+    return increments, smoothed, moves

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbayes.chain.forward import Trellis, scan_in_time
+from jbayes.chain.forward import Trellis
 from jbayes.numerics.arrays import trailing
 from jbayes.numerics.logspace import Largest, finite, largest
 
@@ -33,25 +33,21 @@ def moves_into(log_transition: Array, state: Array) -> Array:
 
 
 def walk_back(trellis: Trellis, scores: Array) -> Array:
-    """state[t] = argmax_i scores[i, t] + log transition[i, state[t + 1]]."""
+    """state[t] = argmax_i scores[t, i] + log transition[i, state[t + 1]]."""
 
-    def step(later: Array, inputs: tuple) -> tuple[Array, Array]:
-        last, scores, log_transition = inputs
+    def step(later: Array, log_transition: Array, last: Array, scores: Array) -> tuple:
         state = best_state(scores + jnp.where(last, 0, moves_into(log_transition, later)))
         return state, state
 
-    inputs = trellis.last, scores, trellis.log_transition
-    return scan_in_time(step, jnp.int32(0), inputs, reverse=True)
+    return trellis.scan(step, jnp.int32(0), (trellis.last, scores), reverse=True)
 
 
 def viterbi(trellis: Trellis) -> tuple[Array, Array]:
     """The most probable path `(T,)`, and terms `(T,)` that add up to log P(path, rows)."""
 
-    def step(arrival: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
-        first, log_emission, log_transition = inputs
+    def step(arrival: Array, log_transition: Array, first: Array, log_emission: Array) -> tuple:
         scores, peak = rescore(jnp.where(first, trellis.log_initial, arrival), log_emission)
         return extend(scores, log_transition), (scores, peak)
 
-    inputs = trellis.first, trellis.log_emission, trellis.log_transition
-    scores, peaks = scan_in_time(step, trellis.log_initial, inputs)
+    scores, peaks = trellis.scan(step, trellis.log_initial, (trellis.first, trellis.log_emission))
     return walk_back(trellis, scores), peaks

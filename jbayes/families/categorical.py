@@ -101,8 +101,8 @@ class Categorical(Family):
 
     def own_parameters(self) -> dict[str, Parameter]:
         own, padding = super().own_parameters(), self._padding
-        if padding is not False and self.probs is not None:
-            padding = leading(padding, self.probs)
+        if padding is not False:
+            padding = padding[None]  # for the components
         return own | {"probs": own["probs"]._replace(padding=padding)}
 
     @property

@@ -52,7 +52,7 @@ class Log:
         return update(prediction, evidence)
 
     def predict(self, belief: Array, matrix: Array) -> Array:
-        return predict(belief, matrix)
+        return predict(belief, matrix)[0]
 
     def agree(self, guess: Array, truth: Array) -> Array:
         apart = jnp.abs(guess - truth) > tolerance(truth) * (1 + jnp.abs(finite(truth)) / 8)
@@ -72,7 +72,7 @@ class Log:
 
     def look_back(self, belief: Array, prediction: Any, matrix: Array, later: Array) -> tuple:
         """The smoothed law of a step from the `later` one, and its share in `count_moves`."""
-        return forward_backward.look_back(forward_backward.predecessors(belief, matrix), later)
+        return forward_backward.look_back(predict(belief, matrix)[1], later)
 
     def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
         """The expected `(K, K)` moves in a chunk."""

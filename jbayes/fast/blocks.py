@@ -20,6 +20,7 @@ from jbayes.numerics.arrays import (
     rows_last,
     slice_rows,
     take,
+    with_rows,
 )
 from jbayes.numerics.sharding import add, on_each_device
 
@@ -135,10 +136,7 @@ def _map_slices(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
         return function(slice_rows(rows, start, size))
 
     def write(whole: Any, start: Array) -> tuple[Any, None]:
-        def put(into: Array, values: Array) -> Array:
-            return lax.dynamic_update_slice_in_dim(into, values, start, 0)
-
-        return jax.tree.map(put, whole, jax.checkpoint(part, prevent_cse=False)(start)), None
+        return with_rows(whole, jax.checkpoint(part, prevent_cse=False)(start), start), None
 
     starts = jnp.minimum(jnp.arange(0, n, size), n - size)
     shape = jax.eval_shape(part, starts[0])

@@ -24,18 +24,17 @@ from jbayes.fast.devices import Device
 from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, Track, as_block, as_flags
 from jbayes.fast.route import choose_route
 from jbayes.fast.sweeps import Filtered
-from jbayes.numerics.arrays import take
+from jbayes.numerics.arrays import rows_first, take
 from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities, log
 
 
 def _trellis(chain: Chain, track: Track) -> Trellis:
-    steps, k = as_block(take(track.steps, 0)), len(chain.initial)
-    matrices = chain.transition[..., None] if steps.transition is None else steps.transition
-    matrices = jnp.broadcast_to(log(matrices), (k, k, len(steps.flags)))
+    steps = as_block(take(track.steps, 0))
+    matrix = chain.transition if steps.transition is None else rows_first(steps.transition)
     scores = jnp.where(steps.live, chain.emissions.scorer()(steps.rows), 0)
-    return Trellis(log(chain.initial), matrices, scores, steps.first, steps.last)
+    return Trellis(log(chain.initial), log(matrix), scores.T, steps.first, steps.last)
 
 
 def run_filter(chain: Chain, track: Track, keep: Callable, exact: bool = False) -> Any:
@@ -45,7 +44,7 @@ def run_filter(chain: Chain, track: Track, keep: Callable, exact: bool = False) 
     """
     logs = Log(track.device)
     if track.layout.plain:
-        filtered = Filtered(*(part[..., None] for part in forward(_trellis(chain, track))))
+        filtered = Filtered(*(part.T[..., None] for part in forward(_trellis(chain, track))[:2]))
         return take(keep(logs, take(track.steps, 0), filtered), None)
 
     def run(arithmetic: Log) -> tuple[Any, Array]:
@@ -58,16 +57,22 @@ def run_filter(chain: Chain, track: Track, keep: Callable, exact: bool = False) 
 
 
 def run_smoother(chain: Chain, track: Track, keep: Callable, add: bool = False) -> tuple:
-    """The weighted log-likelihood, and `keep(steps, smoothed, moves)` stacked or added up.
+    """The weighted log-likelihood, and `keep(steps, smoothed, moves)` stacked over the chunks.
 
-    `moves` are the expected `(K, K)` moves in a chunk.
+    `moves` are the expected `(K, K)` moves in a chunk. With `add`, its results are added up, and
+    the steps reach it as one block.
     """
     if track.layout.plain:
-        steps, trellis = take(track.steps, 0), _trellis(chain, track)
-        increments, smoothed, moves = (part[..., None] for part in forward_backward(trellis))
-        moves = steps.counted(jnp.where(steps.last, 0, moves)).sum(axis=(2, 3))
-        kept = keep(steps, smoothed, moves)
-        return steps.counted(increments).sum(), kept if add else take(kept, None)
+        steps = as_block(take(track.steps, 0))
+        weights = steps.counted(jnp.ones((), chain.initial.dtype))
+        increments, smoothed, moves = forward_backward(_trellis(chain, track), weights)
+        if add:
+            return steps.counted(increments).sum(), keep(steps, smoothed.T, moves)
+        kept = keep(take(track.steps, 0), smoothed.T[..., None], moves)
+        return steps.counted(increments).sum(), take(kept, None)
+
+    def of_chunk(steps: Steps, smoothed: Array, moves: Array) -> Any:
+        return keep(*as_block((steps, smoothed)), moves) if add else keep(steps, smoothed, moves)
 
     def filtered(arithmetic: Log) -> tuple[tuple, Array]:
         def keep_laws(steps: Steps, now: Filtered) -> tuple:
@@ -77,7 +82,7 @@ def run_smoother(chain: Chain, track: Track, keep: Callable, add: bool = False) 
         return sweeps.forward(arithmetic, chain, track, keep_laws)
 
     def smoothed_from(arithmetic: Log, laws: tuple, totals: Array) -> tuple:
-        return totals.sum(), sweeps.backward(arithmetic, chain, track, laws, keep, add)
+        return totals.sum(), sweeps.backward(arithmetic, chain, track, laws, of_chunk, add)
 
     logs, scaled = Log(track.device), Scaled(track.device)
     kept, right = filtered(scaled)
@@ -169,7 +174,9 @@ def log_beta(chain: Chain, stream: Stream) -> Array:
     steps = steps._replace(flags=as_flags(steps.last, steps.first, steps.live))
     joint = jnp.roll(log_alpha(mirrored, stream.replace(steps=steps)), 1, axis=0)
     size = stream.route.device.rows_per_block(len(chain.initial) ** 2)
-    beta = map_blocks(lambda logs: predict(logs, log(mirrored.transition)[..., None]), joint, size)
+    beta = map_blocks(
+        lambda logs: predict(logs, log(mirrored.transition)[..., None])[0], joint, size
+    )
     return jnp.where(steps.first[:, None], 0, beta)[::-1]
 
 
@@ -177,7 +184,7 @@ def _walk_back(chain: Chain, track: Track, scores: Array) -> Array:
     """The states along the stream, for `scores` in lanes; -1 where none is possible or live."""
     chain, track, scores = lax.stop_gradient((chain, track, scores))
     if track.layout.plain:
-        states = viterbi.walk_back(_trellis(chain, track), scores[0, ..., 0])[None, :, None]
+        states = viterbi.walk_back(_trellis(chain, track), scores[0, ..., 0].T)[None, :, None]
     else:
         states = sweeps.walk_back(chain, track, scores)
     return track.join(jnp.where(track.steps.live, states, -1))

@@ -51,7 +51,7 @@ def _expected_log_joint(chain: Chain, stream: Stream, laws: Array, before: Array
     def terms(block: tuple[Steps, Array, Any]) -> Array:
         steps, laws, before = block
         matrix = chain.transition[..., None] if steps.transition is None else steps.transition
-        arrival = 0 if before is None else predict(before, log(matrix))
+        arrival = 0 if before is None else predict(before, log(matrix))[0]
         joint = score(steps.rows) + jnp.where(steps.first, log(chain.initial)[:, None], arrival)
         return steps.counted(weighted(laws, joint).sum(axis=0))
 

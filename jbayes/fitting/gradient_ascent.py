@@ -14,7 +14,7 @@ from jbayes.fitting.coordinates import Chart
 from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.loop import MAX_ITER, Point, Run, Schedule
 from jbayes.fitting.options import make_rules, read_options
-from jbayes.fitting.result import Fit, as_fit, judge
+from jbayes.fitting.result import Fit
 from jbayes.fitting.single_start import EM
 from jbayes.fitting.stopping import rounding
 from jbayes.latent.model import Model
@@ -172,24 +172,31 @@ class Ascent(EM):
             jax.tree.map(lambda leaf: lax.convert_element_type(leaf, leaf.dtype), state),
         )
 
-    def advance(self, whole: Any, steps: Array, device: Device) -> tuple[Any, Array, Any]:
-        (model, rules, start), tick = whole, ticker("optimize", self.schedule.progress)
-        data = self.data.cleaned(model.dtype)
-        surface, tally = _Surface(Chart(model, rules), rules, data, device), data.tally(model.dtype)
-        loss = jax.jit(surface.loss)
+    def _surface(self, model: Model, rules: Rules, device: Device) -> _Surface:
+        return _Surface(Chart(model, rules), rules, self.data.cleaned(model.dtype), device)
 
-        def is_over(state: _State) -> Array:
-            capped = state.steps >= self.schedule.max_iter
-            return capped | state.failed | surface.is_level(state, self.tol)
+    def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
+        (model, rules, start), tick = state, ticker("optimize", self.schedule.progress)
+        surface = self._surface(model, rules, device)
+        loss, rows = jax.jit(surface.loss), self.data.tally(model.dtype).weight
 
-        def step(state: _State) -> _State:
+        def is_over(now: _State) -> Array:
+            capped = now.steps >= self.schedule.max_iter
+            return capped | now.failed | surface.is_level(now, self.tol)
+
+        def step(now: _State) -> _State:
             tick(1)
-            return _record(state, *self._move(state, loss), tally.weight)
+            return _record(now, *self._move(now, loss), rows)
 
         end = lax.while_loop(lambda s: ~is_over(s) & (s.steps < start.steps + steps), step, start)
-        best, done = surface.model_at(end.best), is_over(end)
-        tick(0, done)
-        found = best.e_step(data, device)(best, best.family)
+        tick(0, is_over(end))
+        return (model, rules, end), is_over(end)
+
+    def finish(self, state: Any, device: Device) -> Fit:
+        model, rules, end = state
+        surface = self._surface(model, rules, device)
+        best = surface.model_at(end.best)
+        found = best.e_step(surface.data, device)(best, best.family)
         objective = found.log_likelihood + best.log_prior(rules)
         point = Point(best.as_vector(), found.log_likelihood, objective, found.counts)
         # It may have come to rest somewhere worse than it has been.
@@ -197,8 +204,7 @@ class Ascent(EM):
         run = Run(
             point, end.steps, surface.is_level(end, self.tol) & at_best, end.failed, end.trace
         )
-        fit = as_fit(judge(model, run, rules, tally), model, model, self.options, tally)
-        return (model, rules, end), done, fit
+        return super().finish((model, rules, run), device)
 
     def _move(self, state: _State, loss: Any) -> tuple[Array, Any, Array, Array]:
         """The next point, the optimiser's memory, and the loss and its slope there."""

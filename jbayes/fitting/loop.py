@@ -1,14 +1,15 @@
 """The EM loop, with acceleration and stopping around its step. It can pause and go on."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbayes.data.dataset import Dataset
 from jbayes.families.rules import Rules
+from jbayes.fast.devices import CPU, Device
 from jbayes.fitting.em import EStep, em_step
 from jbayes.fitting.squarem import Cycle
 from jbayes.fitting.stopping import Pace, cannot_win, measure
@@ -70,6 +71,10 @@ class Run(NamedTuple):
             cycle=Cycle.at(vector) if schedule.accelerate else None,
         )
 
+    def ending(self) -> "Run":
+        """Without what only a further step would need."""
+        return Run(*self[:5])
+
     def is_over(self, tol: Array, rival: Array | None = None) -> Array:
         """`rival` is the objective that an earlier restart reached."""
         over = self.converged | self.failed | (self.iterations >= len(self.trace) - 1)
@@ -78,30 +83,36 @@ class Run(NamedTuple):
         return over | ((tol > 0) & cannot_win(self.trace, self.iterations, rival))
 
 
-def iterate(
-    e_step: EStep,
-    like: Model,
-    run: Run,
-    rules: Rules,
-    tol: Array,
-    steps: Any,
-    *,
-    rival: Array | None = None,
-    tick: Callable,
-    while_loop: Callable = lax.while_loop,
-) -> Run:
-    """Go on until the run is over, or for this many `steps`. Its vectors are of models `like` this."""
+class Stepper(NamedTuple):
+    """What stays the same from step to step."""
 
-    def step(run: Run) -> Run:
-        model = like.with_vector(run.candidate)
-        statistics, improved = em_step(e_step, model, rules, while_loop)
-        tick(1)
-        return _record(run, model, statistics, improved, rules, tol)
+    #: The runs' vectors are of models like this one.
+    model: Model
+    rules: Rules
+    tol: Array
+    tick: Callable
+    device: Device = CPU
+    #: How many fits run side by side.
+    batch: int = 1
+    while_loop: Callable = lax.while_loop
 
-    def goes_on(pause: Array, run: Run) -> Array:
-        return ~run.is_over(tol, rival) & (run.iterations < pause)
+    def e_step(self, data: Dataset, fits: int = 1) -> EStep:
+        return self.model.e_step(data, self.device, self.batch * fits)
 
-    return while_loop(partial(goes_on, run.iterations + steps), step, run)
+    def iterate(self, e_step: EStep, run: Run, steps: Any, rival: Array | None = None) -> Run:
+        """Go on until the run is over, or for this many `steps`."""
+
+        def step(run: Run) -> Run:
+            model = self.model.with_vector(run.candidate)
+            statistics, improved = em_step(e_step, model, self.rules, self.while_loop)
+            self.tick(1)
+            return _record(run, model, statistics, improved, self.rules, self.tol)
+
+        def goes_on(run: Run) -> Array:
+            return ~run.is_over(self.tol, rival) & (run.iterations < pause)
+
+        pause = run.iterations + steps
+        return self.while_loop(goes_on, step, run)
 
 
 @jax.jit

@@ -1,19 +1,18 @@
 """`jb.bootstrap`: refits to data drawn from a fit."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jbayes.data.dataset import Dataset
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fitting.excerpts import take_excerpt
-from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, iterate
+from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, Stepper
 from jbayes.fitting.options import with_floors
 from jbayes.fitting.relabelling import best_match, relabel
 from jbayes.fitting.result import Fit, Outcome, as_fit, judge, receive_fit
@@ -24,9 +23,11 @@ from jbayes.numerics.arrays import (
     ceiling,
     even_size,
     is_traced,
+    repeated,
     select,
     slice_rows,
     take,
+    with_rows,
 )
 from jbayes.numerics.batching import Queue, side_by_side
 from jbayes.numerics.checks import all_well, require_weights
@@ -137,16 +138,8 @@ class Bootstrap(EM):
         self.fitted.check_against(self.data.cleaned(model.dtype))
         start = _reopened(model, self._held(model, rules)).as_vector()
         run = Run.starting_at(start, model.size, self.schedule, all_well())
-        runs, outcomes = (
-            jax.tree.map(lambda leaf, n=n: jnp.broadcast_to(leaf, (n, *leaf.shape)), tree)
-            for n, tree in [
-                (self.together(device), run),
-                (
-                    self.replicates,
-                    Outcome.of(run, jnp.int32(Status.FAILED), jnp.zeros((), model.dtype)),
-                ),
-            ]
-        )
+        nothing = Outcome.of(run, jnp.int32(Status.FAILED), jnp.zeros((), model.dtype))
+        runs, outcomes = repeated(run, self.together(device)), repeated(nothing, self.replicates)
         return model, rules, (runs, Queue(jnp.int32(0), runs, outcomes))
 
     def _drawn(self, key: Array, model: Model, device: Device) -> tuple[Dataset, Array]:
@@ -162,44 +155,37 @@ class Bootstrap(EM):
         visited = (states[None] == jnp.arange(model.size)[:, None]) & live[None]
         return drawn, visited.any(axis=1).all()
 
-    def proceed(
-        self,
-        model: Model,
-        rules: Rules,
-        progress: Any,
-        steps: Array,
-        device: Device,
-        batch: int,
-        tick: Callable,
-    ) -> tuple[Any, Array, Any]:
-        (fresh, queue), together = progress, self.together(device)
+    def proceed(self, stepper: Stepper, progress: Any, steps: Array) -> tuple[Any, Array]:
+        (fresh, queue), model, together = progress, stepper.model, self.together(stepper.device)
         tally, keys = self.data.tally(model.dtype), jax.random.split(self.key, self.replicates)
 
         def refit(steps: Array, key: Array, run: Run) -> tuple[Run, Array, Outcome]:
-            data, whole = self._drawn(key, model, device)
-            own = with_floors(rules, model, take_excerpt(model, data), self.options.floor)
-            e_step = model.e_step(data, device, batch * self.replicates)
-            run = iterate(e_step, model, run, own, self.tol, steps, tick=tick)
-            outcome = judge(model, run, own, tally)
+            data, whole = self._drawn(key, model, stepper.device)
+            rules = with_floors(stepper.rules, model, take_excerpt(model, data), self.options.floor)
+            e_step = stepper.e_step(data, self.replicates)
+            run = stepper._replace(rules=rules).iterate(e_step, run, steps)
+            outcome = judge(model, run, rules, tally)
             status = jnp.where(whole | run.failed, outcome.status, int(Status.DEGENERATE))
             return run, run.is_over(self.tol), outcome._replace(status=status)
 
         def work(group: Array, runs: Run, found: Outcome, steps: Array) -> tuple:
-            def write(into: Array, values: Array) -> Array:
-                return lax.dynamic_update_slice_in_dim(into, values, group * together, 0)
-
             own = slice_rows(keys, group * together, together)
             runs, over, outcomes = side_by_side(partial(refit, steps), own, runs)
-            return runs, over.all(), jax.tree.map(write, found, outcomes), fresh
+            return runs, over.all(), with_rows(found, outcomes, group * together), fresh
 
-        def finish(outcome: Outcome) -> Fit:
+        queue, done = queue.work_through(work, ceiling(self.replicates, together), steps)
+        return (fresh, queue), done
+
+    def finish(self, state: Any, device: Device) -> Fit:
+        (model, rules, (fresh, queue)), tally = state, self.data.tally(state[0].dtype)
+
+        def one(outcome: Outcome) -> Fit:
             fit = as_fit(outcome, model, model.with_vector(fresh.candidate[0]), self.options, tally)
             if self.data.labels is not None:
                 return fit
             return fit.replace(model=_aligned(fit.model, model, self._held(model, rules), rules))
 
-        queue, done = queue.work_through(work, ceiling(self.replicates, together), steps)
-        return (fresh, queue), done, jax.vmap(finish)(queue.found)
+        return jax.vmap(one)(queue.found)
 
 
 def _aligned(model: Model, to: Model, held: dict[str, Array], rules: Rules) -> Model:

@@ -1,28 +1,26 @@
 """`jb.fit`: EM from many starts, and the best of them."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jbayes.families import Family
-from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fitting.excerpts import take_excerpt
-from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, iterate
+from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, Stepper
 from jbayes.fitting.options import em_rules, read_options
-from jbayes.fitting.result import Fit, Outcome, as_fit, judge, merit
+from jbayes.fitting.result import Fit, as_fit, judge, merit
 from jbayes.fitting.single_start import EM
 from jbayes.fitting.starts import Starts, is_located, stand_in
 from jbayes.fitting.twins import may_start_with_twins
 from jbayes.latent.model import Model
-from jbayes.numerics.arrays import ArrayLike, ceiling, select, slice_rows, take
+from jbayes.numerics.arrays import ArrayLike, ceiling, repeated, slice_rows, take, with_rows
 from jbayes.numerics.batching import Queue, side_by_side
 from jbayes.numerics.checks import all_well, require
 from jbayes.numerics.host import check_count
-from jbayes.numerics.status import Status
 from jbayes.numerics.struct import static
 from jbayes.scoring import receive
 
@@ -87,14 +85,6 @@ def plan_fit(
     return job, intake.family
 
 
-class _Found(NamedTuple):
-    best: Outcome
-    #: The highest merit of a run that has ended, and of one that did so before `max_iter`.
-    merit: Array
-    rival: Array
-    log_likelihoods: Array
-
-
 class Restarts(EM):
     """EM from many starts: in turn on a CPU, where one can stop early, and together on a GPU."""
 
@@ -147,52 +137,47 @@ class Restarts(EM):
         self.schedule.check(self.tol)
         drawn = Starts(model, neutral, data, excerpt, rules, self.active, self.untie, device)
         starts, ok = drawn.draw(self.key, self.distinct), all_well()
-        runs, worst = self._runs(starts, 0, ok, device), jnp.full((), -jnp.inf, neutral.dtype)
-        nothing = Outcome.of(take(runs, 0), jnp.int32(Status.FAILED), jnp.zeros_like(worst))
-        found = _Found(nothing, worst, worst, jnp.full(self.distinct, worst))
+        runs = self._runs(starts, 0, ok, device)
+        found = (
+            jnp.full((), -jnp.inf, neutral.dtype),
+            repeated(take(runs, 0).ending(), self.distinct),
+        )
         return neutral, rules, (starts, ok, Queue(jnp.int32(0), runs, found))
 
-    def proceed(
-        self,
-        model: Model,
-        rules: Rules,
-        progress: Any,
-        steps: Array,
-        device: Device,
-        batch: int,
-        tick: Callable,
-    ) -> tuple[Any, Array, Any]:
-        (starts, ok, queue), together = progress, self.together(device)
-        e_step, tally = (
-            model.e_step(self.data, device, batch * together),
-            self.data.tally(model.dtype),
-        )
+    def proceed(self, stepper: Stepper, progress: Any, steps: Array) -> tuple[Any, Array]:
+        (starts, ok, queue), device = progress, stepper.device
+        together = self.together(device)
+        e_step = stepper.e_step(self.data, together)
 
-        def work(group: Array, runs: Run, found: _Found, steps: Array) -> tuple:
-            def one(run: Run) -> tuple[Run, Array, Outcome]:
-                rival = None if device.wide else found.rival
-                run = iterate(e_step, model, run, rules, self.tol, steps, rival=rival, tick=tick)
-                return (
-                    run,
-                    run.is_over(self.tol, rival),
-                    judge(model, run, rules, tally, self.active),
-                )
+        def work(group: Array, runs: Run, found: tuple[Array, Run], steps: Array) -> tuple:
+            def one(run: Run) -> tuple[Run, Array, Array]:
+                run = stepper.iterate(e_step, run, steps, rival)
+                return run, run.is_over(self.tol, rival), self._as_rival(stepper, run)
 
-            runs, over, outcomes = side_by_side(one, runs)
-            merits = merit(outcomes, tally.weight)
-            settled = jnp.where(outcomes.status == int(Status.MAX_ITER), -jnp.inf, merits).max()
-            better = (merits.max() > found.merit) | (group == 0)
-            best = select(
-                better, take(outcomes, merits.argmax() if together > 1 else 0), found.best
-            )
-            ends = lax.dynamic_update_slice_in_dim(
-                found.log_likelihoods, outcomes.log_likelihood, group * together, 0
-            )
-            after = _Found(best, *map(jnp.maximum, found[1:3], (merits.max(), settled)), ends)
-            runs_next = self._runs(starts, group + 1, ok, device)
-            return runs, over.all(), select(over.all(), after, found), runs_next
+            rival = None if device.wide else found[0]
+            runs, over, rivals = side_by_side(one, runs)
+            endings = with_rows(found[1], runs.ending(), group * together)
+            found = jnp.maximum(found[0], rivals.max()), endings
+            return runs, over.all(), found, self._runs(starts, group + 1, ok, device)
 
         queue, done = queue.work_through(work, ceiling(self.distinct, together), steps)
-        fit = as_fit(queue.found.best, model, self.model, self.options, tally, self.active)
-        ends = jnp.broadcast_to(queue.found.log_likelihoods, (self.restarts,))
-        return (starts, ok, queue), done, fit.replace(restart_log_likelihoods=ends)
+        return (starts, ok, queue), done
+
+    def _as_rival(self, stepper: Stepper, run: Run) -> Array:
+        """What later runs have to beat: an objective that is final, and owes nothing to a spike."""
+        model = stepper.model.with_vector(run.best.vector)
+        collapsed, _ = model.family.spikes(run.best.counts, stepper.rules.under(model.family_field))
+        return jnp.where(
+            run.converged & ~(collapsed & self.active).any(), run.best.objective, -jnp.inf
+        )
+
+    def finish(self, state: Any, device: Device) -> Fit:
+        (model, rules, (_, _, queue)), tally = state, self.data.tally(state[0].dtype)
+        outcomes = jax.vmap(lambda run: judge(model, run, rules, tally, self.active))(
+            queue.found[1]
+        )
+        best = take(outcomes, merit(outcomes, tally.weight).argmax())
+        fit = as_fit(best, model, self.model, self.options, tally, self.active)
+        return fit.replace(
+            restart_log_likelihoods=jnp.resize(outcomes.log_likelihood, self.restarts)
+        )

@@ -1,6 +1,5 @@
 """`jb.em_step` and `jb.em`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,11 +7,10 @@ import numpy as np
 from jax import Array
 
 from jbayes.data.dataset import Dataset
-from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fitting import em as textbook
 from jbayes.fitting.excerpts import take_excerpt
-from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, iterate
+from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, Stepper
 from jbayes.fitting.options import Options, em_rules, read_options
 from jbayes.fitting.result import Fit, as_fit, judge
 from jbayes.latent.model import Model
@@ -25,8 +23,10 @@ from jbayes.numerics.struct import static
 from jbayes.scoring import receive, unit_log_probs
 from jbayes.verbs import Job, run_job, verb
 
-#: What a step costs besides its rows, and the most that it costs in a brief job.
-_OVERHEAD, _BRIEF = 1 << 11, 1 << 14
+#: What a step costs besides its rows.
+_OVERHEAD = 1 << 11
+#: The most rows in a brief job, and the most cells times components.
+_BRIEF_ROWS, _BRIEF_SIZE = 1280, 1 << 15
 
 
 def name_the_impossible(log_likelihood: Array, model: Model, data: Dataset) -> None:
@@ -145,7 +145,7 @@ class EM(Job):
         return self.schedule.max_iter + 1
 
     def is_brief(self) -> bool:
-        return self.model.size * self.data.cells <= _BRIEF
+        return self.data.size <= _BRIEF_ROWS and self.model.size * self.data.cells <= _BRIEF_SIZE
 
     def group_size(self, device: Device) -> int:
         """How many such fits run side by side."""
@@ -165,32 +165,23 @@ class EM(Job):
             Run.starting_at(model.as_vector(), model.size, self.schedule, all_well()),
         )
 
-    def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array, Any]:
-        def member(job: EM, state: Any, steps: Array, batch: int) -> tuple[Any, Array, Any]:
+    def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
+        def member(job: EM, state: Any, steps: Array, batch: int) -> tuple[Any, Array]:
             model, rules, progress = state
             job = job.replace(
                 data=job.data.cleaned(model.dtype), tol=jnp.asarray(job.tol, model.dtype)
             )
-            progress, done, fit = job.proceed(model, rules, progress, steps, device, batch, tick)
-            return (model, rules, progress), done, fit
+            return job.proceed(Stepper(model, rules, job.tol, tick, device, batch), progress, steps)
 
         tick = ticker("EM", self.schedule.progress)
-        state, done, fit = grouped_under_vmap(member, self.group_size(device))(self, state, steps)
+        progress, done = grouped_under_vmap(member, self.group_size(device))(self, state, steps)
         tick(0, done)
-        return state, done, fit
+        return (*state[:2], progress), done
 
-    def proceed(
-        self,
-        model: Model,
-        rules: Rules,
-        run: Any,
-        steps: Array,
-        device: Device,
-        batch: int,
-        tick: Callable,
-    ) -> tuple[Any, Array, Any]:
-        e_step = model.e_step(self.data, device, batch)
-        run = iterate(e_step, model, run, rules, self.tol, steps, tick=tick)
-        tally = self.data.tally(model.dtype)
-        fit = as_fit(judge(model, run, rules, tally), model, self.model, self.options, tally)
-        return run, run.is_over(self.tol), fit
+    def proceed(self, stepper: Stepper, run: Any, steps: Array) -> tuple[Any, Array]:
+        run = stepper.iterate(stepper.e_step(self.data), run, steps)
+        return run, run.is_over(self.tol)
+
+    def finish(self, state: Any, device: Device) -> Fit:
+        (model, rules, run), tally = state, self.data.tally(state[0].dtype)
+        return as_fit(judge(model, run, rules, tally), model, self.model, self.options, tally)

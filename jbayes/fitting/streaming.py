@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jbayes.data.dataset import Tally
 from jbayes.families.rules import Rules
 from jbayes.fitting.batches import Source
-from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, iterate
+from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, Stepper
 from jbayes.fitting.options import Options, em_rules, read_options
 from jbayes.fitting.result import Fit, as_fit, judge
 from jbayes.latent.model import Model
@@ -44,8 +44,8 @@ def em_stream(
     model, excerpt = source.survey()
     rules, tick = em_rules(model, model, excerpt, options), ticker("EM", progress)
     run = Run.starting_at(model.as_vector(), model.size, schedule, jnp.asarray(True))
-    limits = jnp.asarray(tol, model.dtype), max_iter + 1
-    run = iterate(source.expect, model, run, rules, *limits, tick=tick, while_loop=_host_loop)
+    stepper = Stepper(model, rules, jnp.asarray(tol, model.dtype), tick, while_loop=_host_loop)
+    run = stepper.iterate(source.expect, run, max_iter + 1)
     tick(0, True)
     if run.best.log_likelihood == -jnp.inf:
         source.name_the_impossible(model)

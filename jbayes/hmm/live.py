@@ -70,5 +70,5 @@ def _step(model: HMM, belief: Belief, row: Any) -> tuple[Belief, Array]:
     log_probs, log_predictive = update(belief.log_prediction, scores)
     log_probs = jnp.where(log_predictive == -jnp.inf, jnp.nan, log_probs)
     return Belief(
-        log_probs, predict(log_probs, log(model.transition).astype(dtype))
+        log_probs, predict(log_probs, log(model.transition).astype(dtype))[0]
     ), log_predictive

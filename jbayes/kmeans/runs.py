@@ -82,17 +82,20 @@ class Runs(Job):
         best = _outcome(take(runs, 0), jnp.full((), jnp.inf, lloyd.x.dtype))
         return all_well(), Queue(jnp.int32(0), runs, best)
 
-    def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array, Any]:
+    def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
         def member(job: Runs, state: Any, steps: Array, batch: int) -> tuple[Any, Array]:
             return job._work_through(*state, steps, device)
 
         size = max(runs_at_once(self.x, self.k, device) // self._together(device), 1)
         queue, done = grouped_under_vmap(member, size)(self, state, steps)
-        best, labels = queue.found, queue.found.labels.astype(jnp.int32)
-        require(~done | jnp.isfinite(best.inertia), "x", OVERFLOW)
+        return (state[0], queue), done
+
+    def finish(self, state: Any, device: Device) -> Clustering:
+        best = state[1].found
+        require(jnp.isfinite(best.inertia), "x", OVERFLOW)
+        centers, labels = best.centers.reshape(-1, *self.x.shape[1:]), best.labels.astype(jnp.int32)
         counts = total_counts(best.centers, self._lloyd(device).weights, labels, device)
-        centers = best.centers.reshape(-1, *self.x.shape[1:])
-        return (state[0], queue), done, best.replace(centers=centers, labels=labels, counts=counts)
+        return best.replace(centers=centers, labels=labels, counts=counts)
 
     def _work_through(self, sound: Array, queue: Queue, steps: Array, device: Device) -> Any:
         lloyd, together = self._lloyd(device), self._together(device)

@@ -14,7 +14,7 @@ from jbayes.families import Family
 from jbayes.families.rules import Rules
 from jbayes.fast import chains, likelihood
 from jbayes.fast.devices import Device
-from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, Track, as_block, as_flags
+from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, Track, as_flags
 from jbayes.fast.route import Route
 from jbayes.latent.model import Model, Rows, Statistics, with_labels
 from jbayes.latent.stationary import ascend
@@ -127,8 +127,9 @@ class HMM(Model):
             gather = gatherer.on_blocks(route).gather
 
             def of_chunk(steps: Steps, smoothed: Array, moves: Array) -> tuple:
-                shares, x, first = as_block((steps.counted(smoothed), steps.rows.x, steps.first))
-                return jnp.where(first, shares, 0).sum(axis=1), moves, gather(x, shares)
+                shares = steps.counted(smoothed)
+                starts = jnp.where(steps.first, shares, 0).sum(axis=1)
+                return starts, moves, gather(steps.rows.x, shares)
 
             total, (starts, moves, sums) = chains.run_smoother(
                 model.chain(route), track, of_chunk, add=True

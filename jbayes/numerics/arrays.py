@@ -91,6 +91,17 @@ def slice_rows(rows: Any, start: Array, size: int) -> Any:
     return jax.tree.map(lambda leaf: cut(leaf, start, size), rows)
 
 
+def with_rows(rows: Any, new: Any, start: Array) -> Any:
+    """Undo `slice_rows`."""
+    put = functools.partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
+    return jax.tree.map(lambda leaf, values: put(leaf, values, start, 0), rows, new)
+
+
+def repeated(tree: Any, n: int) -> Any:
+    """`n` copies along a new first axis."""
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, *leaf.shape)), tree)
+
+
 def rows_last(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), tree)
 

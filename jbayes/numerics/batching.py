@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import even_size, num_rows, select, take
+from jbayes.numerics.arrays import even_size, num_rows, take
 from jbayes.numerics.sharding import on_each_device
 
 R = TypeVar("R")
@@ -45,6 +45,11 @@ def side_by_side(function: Callable[..., R], *batches: Any) -> R:
     return jax.tree.map(lambda leaf: leaf[None], function(*take(batches, 0)))
 
 
+def choose(condition: Array, chosen: R, other: R) -> R:
+    """`select` by a branch, which compiles no kernel for each leaf."""
+    return lax.cond(condition, lambda: chosen, lambda: other)
+
+
 class Queue(NamedTuple):
     """Groups of runs that go in turn: the present group's number and runs, and what is found."""
 
@@ -63,7 +68,7 @@ class Queue(NamedTuple):
             queue, left = state
             runs, over, found, following = work(*queue, left)
             left -= jnp.maximum((runs.iterations - queue.runs.iterations).max(), 1)
-            return Queue(queue.group + over, select(over, following, runs), found), left
+            return Queue(queue.group + over, choose(over, following, runs), found), left
 
         queue, _ = lax.while_loop(lambda s: (s[0].group < groups) & (s[1] > 0), turn, (self, steps))
         return queue, queue.group == groups

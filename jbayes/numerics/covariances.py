@@ -1,5 +1,7 @@
 """Linear algebra on stacks of covariance matrices, `(..., D, D)`."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ from jax import Array, lax
 
 from jbayes.numerics.arrays import leading
 
-#: Up to this size, arithmetic on entries beats calling LAPACK for each matrix.
+#: In a batch, arithmetic on entries beats calling LAPACK for each matrix up to this size.
 _WRITTEN_OUT = 3
 
 
@@ -36,12 +38,17 @@ def log_determinant(triangle: Array) -> Array:
     return jnp.log(diagonal(triangle)).sum(axis=-1)
 
 
-def cholesky(matrices: Array) -> Array:
-    """The lower factor. Its last entry is NaN unless the matrix is positive definite."""
-    size = matrices.shape[-1]
-    if size > _WRITTEN_OUT:
-        return jnp.linalg.cholesky(matrices)
-    rest, columns = symmetric(matrices), []
+def _written_out_in_batches(lapack: Callable, written_out: Callable) -> Callable[[Array], Array]:
+    """Only `vmap` repays what small matrices take to compile when they are written out."""
+    either = jax.custom_batching.custom_vmap(lapack)
+    either.def_vmap(lambda size, batched, matrices: (written_out(matrices), True))
+    small = jax.custom_jvp(lambda matrices: either(matrices))
+    small.defjvp(lambda values, steps: jax.jvp(written_out, values, steps))
+    return lambda matrices: (small if matrices.shape[-1] <= _WRITTEN_OUT else lapack)(matrices)
+
+
+def _factor(matrices: Array) -> Array:
+    size, rest, columns = matrices.shape[-1], symmetric(matrices), []
     for j in range(size):
         pivot = rest[..., j, j, None]
         column = rest[..., j] * lax.rsqrt(jnp.where(pivot > 0, pivot, jnp.nan))
@@ -50,18 +57,30 @@ def cholesky(matrices: Array) -> Array:
     return jnp.stack(columns, axis=-1)
 
 
-def whitener(matrices: Array) -> Array:
-    """The inverse W of the lower factor, so that W (x - mean) has unit covariance."""
-    factor = cholesky(matrices)
-    size = matrices.shape[-1]
-    rest = jnp.broadcast_to(jnp.eye(size, dtype=factor.dtype), factor.shape)
-    if size > _WRITTEN_OUT:
-        return jax.scipy.linalg.solve_triangular(factor, rest, lower=True)
-    rows = []
-    for j in range(size):
+def _identity_like(matrices: Array) -> Array:
+    return jnp.broadcast_to(jnp.eye(matrices.shape[-1], dtype=matrices.dtype), matrices.shape)
+
+
+def _substitute(factor: Array) -> Array:
+    rest, rows = _identity_like(factor), []
+    for j in range(factor.shape[-1]):
         rows.append(rest[..., j, :] / factor[..., j, j, None])
         rest = rest - factor[..., :, j, None] * rows[-1][..., None, :]
     return jnp.stack(rows, axis=-2)
+
+
+def _solve(factor: Array) -> Array:
+    return lax.linalg.triangular_solve(factor, _identity_like(factor), left_side=True, lower=True)
+
+
+#: The lower factor. Its last entry is NaN unless the matrix is positive definite.
+cholesky = _written_out_in_batches(lambda matrices: lax.linalg.cholesky(matrices), _factor)
+_invert_triangle = _written_out_in_batches(_solve, _substitute)
+
+
+def whitener(matrices: Array) -> Array:
+    """The inverse W of the lower factor, so that W (x - mean) has unit covariance."""
+    return _invert_triangle(cholesky(matrices))
 
 
 def is_definite(matrices: Array) -> Array:

@@ -71,12 +71,13 @@ def _invert(
 
 def _sides(tail: Array) -> tuple[np.ndarray, Array]:
     """On a first axis: whether an end is the upper one, and its normal quantile."""
-    upper = np.array([False, True]).reshape(2, *[1] * tail.ndim)
+    upper = np.array([False, True]).reshape(2, *[1] * (tail.ndim - 1))
     return upper, jnp.where(upper, -1, 1) * ndtri(tail)
 
 
 def _constants(*values: Array) -> Sequence[Array]:
-    return lax.stop_gradient(jnp.broadcast_arrays(*as_floats(*values)))
+    """Of one shape, with a first axis for the two ends."""
+    return [lax.stop_gradient(array[None]) for array in jnp.broadcast_arrays(*as_floats(*values))]
 
 
 def gamma_interval(shape: Array, tail: Array) -> Array:
@@ -106,4 +107,4 @@ def student_interval(df: Array, tail: Array) -> Array:
     df, tail = _constants(df, tail)
     guess = -ndtri(tail) * (1 + (1 + ndtri(tail) ** 2) / (4 * df))
     t = _invert(partial(student_tail, df), 2 * tail, True, guess, jnp.full_like(df, jnp.inf))
-    return jnp.stack([-t, t])
+    return jnp.concatenate([-t, t])

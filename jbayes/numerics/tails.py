@@ -62,7 +62,7 @@ def gamma_tail(shape: ArrayLike, x: ArrayLike, upper: ArrayLike) -> tuple[Array,
 
 def _on_side(tail: Array, below: Array, upper: ArrayLike, edge: Array, x: Array) -> Array:
     """The probability that was asked for, from that of the tail `below` x or above it."""
-    tail = jnp.minimum(tail, 1)
+    tail, below, x, upper = jnp.broadcast_arrays(jnp.minimum(tail, 1), below, x, upper)
     return jnp.where(edge, (x > 0) != upper, jnp.where(below != upper, tail, 1 - tail))
 
 

@@ -9,7 +9,7 @@ import pytest
 from jax.experimental import topologies
 
 import jbayes as jb
-from jbayes.numerics.hardware import GPU
+from jbayes.fast.devices import GPU
 
 needs_plugin = pytest.mark.skipif(
     not importlib.util.find_spec("jax_plugins"), reason="JAX's CUDA plug-in is not installed"

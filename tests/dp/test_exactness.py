@@ -12,10 +12,10 @@ import jbayes as jb
 from jbayes.bayes.conjugate.pairing import pair_up
 from jbayes.bayes.dp.gibbs import resample_labels
 from jbayes.bayes.dp.partitions import by_first_appearance
-from jbayes.bayes.dp.rows import Problem, deal
+from jbayes.bayes.dp.rows import Rows, deal
 from jbayes.bayes.dp.sampler import one_cluster
 from jbayes.bayes.dp.split_merge import split_or_merge
-from jbayes.families.protocol import Workload
+from jbayes.fast.route import Route
 from jbayes.priors import Beta, Dirichlet, Gamma, NormalInverseGamma, NormalInverseWishart
 
 KEY, CHAINS, DRAWS, GAP = jax.random.key(0), 64, 300, np.nan
@@ -171,7 +171,7 @@ def test_each_move_alone_is_exact_even_when_slots_are_scarce(move):
     @jit
     def chains(discount):
         rows, real, places = deal(KEY, jnp.asarray(x), 4)
-        problem = Problem(pair_up(prior, jb.Normal(), rows[0]), discount, rows, Workload(True))
+        problem = Rows(pair_up(prior, jb.Normal(), rows[0]), discount, rows, Route(complete=True))
 
         def step(state, key):
             state = move(key, problem, *state)

@@ -4,7 +4,8 @@ import pytest
 from scipy import stats
 
 import jbayes as jb
-from jbayes.families.protocol import Workload
+from jbayes.fast.devices import GPU
+from jbayes.fast.route import Route
 from tests import oracles
 from tests.examples import FAMILIES, KEY, draw
 from tests.oracles import close, same
@@ -29,12 +30,12 @@ def test_every_route_matches_scipy(name):
 
     @jax.jit
     def routes(family, whole, gappy):
-        def run(x, workload):
-            kernel, block = family.kernel(workload), jax.tree.map(lambda leaf: leaf.T, x)
+        def run(x, route):
+            kernel, block = family.kernel(route), jax.tree.map(lambda leaf: leaf.T, x)
             return kernel.score(block).T, family.maximize(kernel.gather(block, weights))
 
-        fast = Workload(complete=True, large=True, wide=True)
-        return run(whole, Workload()), run(whole, fast), run(gappy, Workload(large=True))[0]
+        fast = Route(GPU, complete=True, expands=True)
+        return run(whole, Route()), run(whole, fast), run(gappy, Route(expands=True))[0]
 
     whole, gappy = draw(family, 60), draw(family, 60, gaps=0.3)
     plain, fast, with_gaps = routes(family, whole, gappy)

@@ -134,7 +134,7 @@ X = np.array([0.0, 1, 10, 11])
         (lambda: jb.kmeans.assign(X[:3], [0, 1e30]), r"x\[1\]: .* overflow"),
         (lambda: jb.kmeans.seed(KEY, X, 1, sample_weight=[1, -1, 1, 1]), r"weight\[1\] is -1"),
         (lambda: jb.kmeans.seed(KEY, X, 1, sample_weight=[0, 0, 0, 0]), "a positive weight"),
-        (lambda: jb.kmeans.fit(KEY, X, 2, sample_weight=[1, 1]), "but x has 4 rows"),
+        (lambda: jb.kmeans.fit(KEY, X, 2, sample_weight=[1, 1]), "one for each of 4 rows"),
         (lambda: jb.kmeans.fit(KEY, X, 2.0), "k is 2.0"),
         (lambda: jb.kmeans.fit(KEY, X, 2, restarts=0), "restarts is 0"),
         (lambda: jb.kmeans.fit(KEY, [], 1), "x has 0 rows"),

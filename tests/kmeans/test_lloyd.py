@@ -6,11 +6,11 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jbayes as jb
-from jbayes.kmeans import iteration
-from jbayes.kmeans.flagged import NO_ROW, Flagged
-from jbayes.kmeans.steps import lloyd_step, nearest
-from jbayes.numerics import verbs
-from jbayes.numerics.hardware import GPU
+from jbayes import verbs
+from jbayes.fast.devices import CPU, GPU
+from jbayes.fast.flagged import NO_ROW, Flagged
+from jbayes.fast.nearest import nearest_labels
+from jbayes.kmeans import lloyd_steps
 
 STEPS = 12
 
@@ -61,7 +61,7 @@ def test_shortcuts_do_not_change_the_steps(x64, n, d, k):
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [1000, 3001], ids=["every-row", "skipping"])
 def test_the_shapes_of_a_gpu_take_the_same_steps(x64, monkeypatch, n):
-    monkeypatch.setattr(iteration, "worth_skipping", lambda centers, x: n > 1000)
+    monkeypatch.setattr(lloyd_steps, "lloyd_skips", lambda *_: n > 1000)
     monkeypatch.setattr(verbs, "CPU", GPU._replace(block_rows=(256, 512)))
     assert_follows_the_plain_loop(n, 20, 12)
 
@@ -95,16 +95,6 @@ def test_ties_go_to_the_first_centre():
     x = np.random.default_rng(0).integers(3, size=(9001, 8)).astype(np.float32)
     expected = cdist(x, x[:12], "sqeuclidean").argmin(axis=1)
     assert (jb.kmeans.assign(x[:12], x) == expected).all()
-
-
-def test_the_step_that_starts_other_models():
-    x, weights = blobs(200, 3, 4), np.arange(200, dtype=np.float32)
-    centers = np.vstack([x[:4], [[99, 99, 99]]]).astype(np.float32)
-    labels, distances = jax.jit(nearest)(centers, x.T)
-    assert (labels == cdist(x, centers).argmin(axis=1)).all()
-    np.testing.assert_allclose(distances, cdist(x, centers, "sqeuclidean").min(axis=1), rtol=1e-5)
-    expected = np.vstack([plain_step(x[:4], x, weights), centers[4:]])
-    np.testing.assert_allclose(jax.jit(lloyd_step)(centers, x.T, weights), expected, atol=1e-5)
 
 
 def test_each_flagged_row_is_visited_once():

@@ -13,6 +13,7 @@ from jax import Array
 from jbayes.bayes.conjugate.pair import Pair, SumRows
 from jbayes.bayes.priors.proportions import sum_of_others
 from jbayes.families.protocol import Family
+from jbayes.numerics.arrays import leading
 from jbayes.numerics.logspace import weighted
 from jbayes.numerics.special import deviance, stirling_error, stirling_remainder
 from jbayes.priors import Beta, Dirichlet, Gamma, Prior
@@ -76,11 +77,15 @@ class GammaPoisson(Counts):
         return -stirling_error(tally[1])
 
     def _misfit(self, summary: Any, at: Any) -> Array:
-        return deviance(summary[1], summary[0] * self.posterior(at).expectation())
+        return deviance(
+            summary[1], summary[0] * leading(self.posterior(at).expectation(), summary[0])
+        )
 
     def _log_occam(self, summary: Any) -> Array:
-        imagined = self.prior.rate, self.prior.shape
-        return _narrowing(self.prior.shape, summary[1]) - self._misfit(imagined, summary)
+        prior = self.prior.against(summary[0].shape)
+        return _narrowing(prior.shape, summary[1]) - self._misfit(
+            (prior.rate, prior.shape), summary
+        )
 
 
 class DirichletMultinomial(Counts):
@@ -104,7 +109,9 @@ class DirichletMultinomial(Counts):
             )
         pair = super().build(Dirichlet(given * np.ones(symbols, given.dtype)), family, x)
         padding = family.own_parameters()["probs"].padding
-        return pair.replace(prior=Dirichlet(jnp.where(padding, 0, pair.prior.concentration)))
+        return pair.replace(
+            prior=Dirichlet(jnp.where(np.atleast_1d(padding)[0], 0, pair.prior.concentration))
+        )
 
     @property
     def _imagined(self) -> Array:
@@ -121,14 +128,14 @@ class DirichletMultinomial(Counts):
         return stirling_error(tally.sum(axis=-1)) - stirling_error(tally).sum(axis=-1)
 
     def _misfit(self, summary: Array, at: Array) -> Array:
-        counts = self._imagined + at
-        probs = counts / counts.sum(axis=-1, keepdims=True)
+        counts = leading(self._imagined, at) + at
+        probs = leading(counts / counts.sum(axis=-1, keepdims=True), summary)
         return deviance(summary, summary.sum(axis=-1, keepdims=True) * probs).sum(axis=-1)
 
     def _log_occam(self, summary: Array) -> Array:
-        whole = _narrowing(self._imagined.sum(axis=-1), summary.sum(axis=-1))
-        parts = _narrowing(self._imagined, summary).sum(axis=-1)
-        return parts - whole - self._misfit(self._imagined, summary)
+        imagined = leading(self._imagined, summary)
+        whole = _narrowing(imagined.sum(axis=-1), summary.sum(axis=-1))
+        return _narrowing(imagined, summary).sum(axis=-1) - whole - self._misfit(imagined, summary)
 
 
 class DirichletCategorical(DirichletMultinomial):
@@ -170,7 +177,7 @@ class BetaBinomial(DirichletMultinomial):
         return self.prior.updated((summary[..., 1], summary[..., 0]))
 
     def _tally(self, x: Array) -> Array:
-        return jnp.nan_to_num(jnp.stack([self.family.trials - x, x], axis=-1))
+        return jnp.nan_to_num(jnp.stack([leading(self.family.trials, x) - x, x], axis=-1))
 
 
 class BetaBernoulli(BetaBinomial, DirichletCategorical):

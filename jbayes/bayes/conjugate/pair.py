@@ -13,7 +13,7 @@ from jax import Array
 
 from jbayes.families.protocol import Family
 from jbayes.fast.blocks import sum_blocks
-from jbayes.fast.devices import Device
+from jbayes.fast.devices import CPU, Device
 from jbayes.fast.route import Route, choose_route
 from jbayes.numerics.arrays import take
 from jbayes.numerics.struct import Struct
@@ -112,7 +112,7 @@ class Pair(Struct):
     ) -> Any:
         return near.on_blocks(route).gather(block, members)
 
-    def summary_of(self, x: Array, weights: Array, device: Device) -> Any:
+    def summary_of(self, x: Array, weights: Array, device: Device = CPU) -> Any:
         """The summary of weighted rows. Centred statistics take a first pass to find the centre."""
         route = self.route(device)
 
