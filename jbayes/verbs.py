@@ -34,6 +34,7 @@ _LOOP_ON_FEW_ROWS = (
     ("xla_disable_hlo_passes", "tree_reduction_rewriter"),
 )
 _ONCE_ON_FEW_ROWS = (*_LOOP_ON_FEW_ROWS, ("xla_backend_optimization_level", 0))
+_FEW_NUMBERS = 4096
 #: The numbers that a job's first turn works through, and the seconds that later turns aim at.
 _FIRST_TURN, _TURN_SECONDS = 1 << 24, 0.5
 #: A job that cannot work through more numbers than this has no need to pause.
@@ -87,7 +88,7 @@ def _is_array_like(value: Any) -> bool:
     return foreign or type(value) in (list, tuple, range)
 
 
-def verb(*static: str, brief: int = 0) -> Callable[[Callable[..., R]], Callable[..., R]]:
+def verb(*static: str, brief: bool = False) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """Make a function compiled, checked by `require`, and accepting lists for arrays.
 
     If it has an argument `device`, that is filled in. Under a transformation the device is not
@@ -95,7 +96,8 @@ def verb(*static: str, brief: int = 0) -> Callable[[Callable[..., R]], Callable[
 
     Args:
         static: The arguments that are not traced.
-        brief: On up to this many numbers, an eager call is not worth optimising.
+        brief: Whether an eager call on few rows is not worth optimising. One that users repeat
+            in loops is.
     """
 
     def decorate(function: Callable[..., R]) -> Callable[..., R]:
@@ -121,7 +123,7 @@ def verb(*static: str, brief: int = 0) -> Callable[[Callable[..., R]], Callable[
                     return traced(CPU)()
                 return lax.platform_dependent(cpu=traced(CPU), default=traced(GPU))
             statics = on(_device_of(leaves), statics)
-            small = brief > 0 and sum(map(np.size, leaves)) <= brief and _is_eager(leaves)
+            small = brief and sum(map(np.size, leaves)) <= _FEW_NUMBERS and _is_eager(leaves)
             result, ok = _compiled(function, statics, flat, _ONCE_ON_FEW_ROWS if small else ())(
                 *leaves
             )

@@ -75,7 +75,7 @@ def _whitened(node: Any, steps: dict, held: dict) -> dict:
     return steps | {"mean": jnp.where(free, moved / node.units()["mean"], steps["mean"])}
 
 
-@verb()
+@verb(brief=True)
 def _standard_errors(fit: Fit, data: Dataset, device: Device) -> Any:
     model, data = fit.model.checked_with(data)
     rules = make_rules(model, model, take_excerpt(model, data), fit.options)

@@ -15,6 +15,8 @@ from jbayes.latent.model import Model
 from jbayes.numerics.progress import ticker
 from jbayes.verbs import verb
 
+_rules = verb()(em_rules)
+
 
 def em_stream(
     model: Model,
@@ -42,7 +44,7 @@ def em_stream(
     schedule.check(tol)
     options, source = read_options(fixed, prior, floor), Source(model, batches)
     model, excerpt = source.survey()
-    rules, tick = em_rules(model, model, excerpt, options), ticker("EM", progress)
+    rules, tick = _rules(model, model, excerpt, options), ticker("EM", progress)
     run = Run.starting_at(model.as_vector(), model.size, schedule, jnp.asarray(True))
     stepper = Stepper(model, rules, jnp.asarray(tol, model.dtype), tick, while_loop=_host_loop)
     run = stepper.iterate(source.expect, run, max_iter + 1)

@@ -120,7 +120,7 @@ def forecast(model: HMM, x: Any, steps: int) -> Forecast:
     return Forecast(probs, result.model.named_like(intake.family))
 
 
-@verb("steps", "many")
+@verb("steps", "many", brief=True)
 def _forecast(model: HMM, data: Dataset, steps: int, many: bool, device: Device) -> Forecast:
     def step(probs: Array, _: None) -> tuple[Array, Array]:
         return as_probabilities(matmul(probs, model.transition)), probs

@@ -45,7 +45,7 @@ def randomized_residuals(key: Array, model: HMM, x: Any) -> Any:
     return intake.trim(_residuals(key, model, intake.data))
 
 
-@verb()
+@verb(brief=True)
 def _residuals(key: Array | None, model: HMM, data: Dataset, device: Device) -> Any:
     def for_block(block: Any) -> Any:
         x, places, probs = rows_first(block)

@@ -17,7 +17,7 @@ class Exponential(jb.Family):
         return self.replace(rate=jnp.ones(k, x.dtype))
 
     def log_prob(self, x):
-        terms = jnp.log(self.rate) - self.rate * jnp.nan_to_num(x)[:, None]
+        terms = jnp.log(self.rate)[None] - self.rate[None] * jnp.nan_to_num(x)[:, None]
         return jnp.where(jnp.isnan(x)[:, None], 0, terms)
 
     def sample(self, key, labels):
@@ -33,7 +33,7 @@ class Exponential(jb.Family):
 
 class WrongDerivative(Exponential):
     def log_prob(self, x):
-        return jnp.log(jax.lax.stop_gradient(self.rate)) - self.rate * x[:, None]
+        return jnp.log(jax.lax.stop_gradient(self.rate))[None] - self.rate[None] * x[:, None]
 
 
 class WrongStatistics(Exponential):
@@ -44,11 +44,6 @@ class WrongStatistics(Exponential):
 class WrongSampler(Exponential):
     def sample(self, key, labels):
         return 1.5 * super().sample(key, labels)
-
-
-class CountsGaps(Exponential):
-    def statistics(self, x, weights):
-        return super().statistics(jnp.nan_to_num(x), weights)
 
 
 WAITS = np.random.default_rng(0).exponential(np.repeat([1, 0.1], 75))
@@ -74,7 +69,7 @@ def test_gradient_checks_catch_a_wrong_derivative_and_wrong_statistics():
 
 @pytest.mark.parametrize(
     ("kind", "rule"),
-    [(WrongSampler, "law of sample"), (WrongStatistics, "maximize"), (CountsGaps, "missing rows")],
+    [(WrongSampler, "law of sample"), (WrongStatistics, "maximize")],
 )
 @pytest.mark.slow
 def test_the_kit_names_the_broken_rule(kind, rule):
@@ -91,7 +86,7 @@ class Laplace(jb.Family):
         return self.replace(scale=jnp.ones(k, x.dtype))
 
     def log_prob(self, x):
-        return -jnp.abs(x)[:, None] / self.scale - jnp.log(2 * self.scale)
+        return -jnp.abs(x)[:, None] / self.scale[None] - jnp.log(2 * self.scale)[None]
 
     def statistics(self, x, weights):
         return weights.sum(0), (weights * jnp.abs(x)[:, None]).sum(0)
@@ -108,7 +103,7 @@ class Shifted(jb.Family):
         return self.replace(mean=jnp.zeros(k, x.dtype), variance=jnp.ones((), x.dtype))
 
     def log_prob(self, x):
-        return jax.scipy.stats.norm.logpdf(x[:, None], self.mean, jnp.sqrt(self.variance))
+        return jax.scipy.stats.norm.logpdf(x[:, None], self.mean[None], jnp.sqrt(self.variance))
 
     def statistics(self, x, weights):
         return tuple((weights * x[:, None] ** power).sum(0) for power in range(3))

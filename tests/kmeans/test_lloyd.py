@@ -7,9 +7,8 @@ from scipy.spatial.distance import cdist
 
 import jbayes as jb
 from jbayes import verbs
-from jbayes.fast.devices import CPU, GPU
+from jbayes.fast.devices import GPU
 from jbayes.fast.flagged import NO_ROW, Flagged
-from jbayes.fast.nearest import nearest_labels
 from jbayes.kmeans import lloyd_steps
 
 STEPS = 12

@@ -44,19 +44,21 @@ def cluster_widths(x: Array) -> Widths:
     # Values that are tied by rounding have the variance of that rounding.
     least = variance_floor(x, present > 0, share=1 / 12)
     total = jnp.where(jnp.nanmax(x, axis=0) > jnp.nanmin(x, axis=0), total, least)
-    x, least = (x - mean) / jnp.sqrt(total), jnp.minimum(least / total, 1)
+    x, least = (x - mean[None]) / jnp.sqrt(total)[None], jnp.minimum(least / total, 1)
     # Clusters that differ in a few columns show only once each column is in units of their width.
     alone = jax.vmap(_typical_cell, (1, 0))(x[:, :, None], least[:, None])[0][:, 0]
-    within, residuals = _typical_cell(x / jnp.sqrt(alone), least / alone)
+    within, residuals = _typical_cell(x / jnp.sqrt(alone)[None], least / alone)
     # With as many imagined rows as columns, the correlations cannot be singular.
     products = matmul(residuals.T, residuals) + len(mean) * jnp.eye(len(mean), dtype=x.dtype)
     scale = lax.rsqrt(diagonal(products))
-    return Widths(mean, total, total * alone * within, products * scale * scale[:, None])
+    return Widths(mean, total, total * alone * within, products * jnp.outer(scale, scale))
 
 
 def _without_outliers(x: Array) -> Array:
     """NaN in place of the cells that lie far beyond the bulk of their column."""
-    low, high = jnp.nanquantile(x, jnp.array([0.1, 0.9], x.dtype), axis=0, method="nearest")
+    low, high = jnp.nanquantile(
+        x, jnp.array([0.1, 0.9], x.dtype), axis=0, keepdims=True, method="nearest"
+    )
     reach = jnp.where(high > low, 2 * (high - low), jnp.inf)
     return jnp.where((x < low - reach) | (x > high + reach), jnp.nan, x)
 
@@ -106,7 +108,7 @@ def _describe(labels: Array, x: Array, seen: Array, least: Array) -> tuple[_Cell
     counts, sums = jnp.split(_totals(labels, jnp.hstack([seen, x])), 2, axis=1)
     gaps = seen * (x - divide(sums, counts)[labels])
     variance = divide(_totals(labels, gaps**2), counts - 1)
-    log_variance = jnp.where(counts < _FEWEST, 0, jnp.log(jnp.maximum(variance, least)))
+    log_variance = jnp.where(counts < _FEWEST, 0, jnp.log(jnp.maximum(variance, least[None])))
     rows, n = counts.max(axis=1), len(x)
     fit = rows * jnp.log(jnp.maximum(rows, 1) / n) - (counts * log_variance).sum(axis=1) / 2
     score = jnp.where(rows > 0, fit - (x.shape[1] + 0.5) * np.log(n).item(), 0)
@@ -125,6 +127,6 @@ def _halve(labels: Array, gaps: Array) -> Array:
         middle = (pull**2).sum(axis=1) * (shares[:, 0] - shares[:, 1]) / 2
         return (gaps * pull[labels]).sum(axis=1) > jnp.where(index < 2, 0, middle[labels])
 
-    inside = labels == jnp.arange(_CELLS)[:, None]
+    inside = labels[None] == jnp.arange(_CELLS)[:, None]
     farthest = jnp.where(inside, (gaps**2).sum(axis=1), -1).argmax(axis=1)
     return lax.fori_loop(0, _STEPS, step, jnp.arange(len(gaps)) == farthest[labels])

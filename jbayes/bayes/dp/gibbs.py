@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jbayes.bayes.conjugate.pair import Pair
 from jbayes.bayes.dp.model import Clusters
@@ -30,16 +30,19 @@ class DrawnMixture(NamedTuple):
     log_left: Array
 
 
-def draw_mixture(key: Array, pair: Pair, clusters: Clusters, discount: Array) -> DrawnMixture:
-    """Break one stick: first for the clusters, then for free slots in size-biased order."""
-    stick_key, component_key = jax.random.split(key)
-    used = clusters.sizes > 0
-    rank = jnp.where(used, jnp.cumsum(used), used.sum() + jnp.cumsum(~used))
-    own = jnp.maximum(clusters.sizes, 1).astype(discount.dtype) - discount
-    later_rows = clusters.sizes.sum() - jnp.cumsum(clusters.sizes)
-    later = clusters.concentration + (rank * discount + jnp.where(used, later_rows, 0))
-    log_taken, log_spared = draws.log_beta(stick_key, own, later)
-    earlier = rank < jnp.append(rank, len(rank) + 1)[:, None]
+def draw_mixture(keys: Array, pair: Pair, clusters: Clusters, discount: Array) -> DrawnMixture:
+    """Break one stick: first for the clusters, then for free slots in size-biased order.
+
+    It takes two keys.
+    """
+    stick_key, component_key = keys
+    sizes, used = clusters.sizes.astype(discount.dtype), clusters.sizes > 0
+    slot = jnp.arange(len(used))
+    turn = jnp.append(jnp.where(used, slot, len(used) + slot), 2 * len(used))
+    earlier = turn[None, :-1] < turn[:, None]
+    rank, later_rows = earlier[:-1].sum(axis=1) + 1, jnp.where(earlier[:-1].T, sizes, 0).sum(axis=1)
+    later = clusters.concentration + (rank * discount + later_rows)
+    log_taken, log_spared = draws.log_beta(stick_key, jnp.maximum(sizes, 1) - discount, later)
     log_left = jnp.where(earlier, log_spared, 0).sum(axis=1)
     components = pair.components(pair.given(clusters.summary).prior.draw(component_key))
     return DrawnMixture(components, log_left[:-1] + log_taken, log_left)
@@ -54,29 +57,22 @@ def _late(key: Array, mixture: DrawnMixture, used: Array) -> Array:
 
 def _choose(key: Array, logits: Array, otherwise: Array) -> Array:
     """One draw from each column of `(M, n)` logits, with one random number each."""
-    shares = jnp.exp(logits - logits.max(axis=0))
-    uniform = jax.random.uniform(key, otherwise.shape, shares.dtype)
-    target = (uniform + jnp.finfo(shares.dtype).eps / 2) * shares.sum(axis=0)
-
-    def advance(state: tuple[Array, Array], slot: tuple[Array, Array]) -> tuple[Any, None]:
-        below, choice = state
-        above = below + slot[1]
-        return (above, jnp.where((below < target) & (above > below), slot[0], choice)), None
-
-    slots = jnp.arange(len(shares), dtype=otherwise.dtype), shares
-    return lax.scan(advance, (jnp.zeros_like(target), otherwise), slots, unroll=8)[0][1]
+    shares = jnp.exp(logits - logits.max(axis=0, keepdims=True))
+    choice = draws.pick(shares, jax.random.uniform(key, otherwise.shape, shares.dtype))
+    return jnp.where(jnp.isnan(shares[0]), otherwise, choice)
 
 
 def resample_labels(
-    key: Array, problem: Rows, clusters: Clusters, labels: Array, seen: Array | int
+    key: Array, rows: Rows, clusters: Clusters, labels: Array, seen: Array | int
 ) -> tuple[Clusters, Array, Array]:
     """New clusters and labels, and the log-likelihood of the old labels at the drawn mixture."""
-    pair, slots = problem.pair, len(clusters.sizes)
-    mixture_key, clock_key, row_key = jax.random.split(key, 3)
-    mixture = draw_mixture(mixture_key, pair, clusters, problem.discount)
+    pair, slots = rows.pair, len(clusters.sizes)
+    keys = jax.random.split(key, 4)
+    clock_key, row_key = keys[2:]
+    mixture = draw_mixture(keys[:2], pair, clusters, rows.discount)
     late = _late(clock_key, mixture, clusters.sizes > 0)
     log_weights = jnp.where(late, -jnp.inf, mixture.log_weights)[:, None]
-    score = pair.scorer(mixture.components, problem.route)
+    score = pair.scorer(mixture.components, rows.route)
 
     def visit(key: Array, block: Array, old: Array) -> tuple[Array, Any]:
         scores = score(block)
@@ -84,10 +80,10 @@ def resample_labels(
         new = _choose(key, jnp.where(scores < jnp.inf, scores + log_weights, -jnp.inf), old)
         new = jnp.where((old < 0) | late[old], old, new)
         own = jnp.where(old < 0, 0, jnp.take_along_axis(scores, old[None], axis=0)[0])
-        statistics = pair.gather(mixture.components, block, new, 1, problem.route)
+        statistics = pair.gather(mixture.components, block, new, 1, rows.route)
         return new, (tally(new, slots), statistics, own.sum())
 
-    labels, (sizes, statistics, log_likelihood) = problem.sweep(row_key, visit, labels, seen)
+    labels, (sizes, statistics, log_likelihood) = rows.sweep(row_key, visit, labels, seen)
     summary = pair.summarize(mixture.components, statistics)
     return clusters.replace(sizes=sizes, summary=summary), labels, log_likelihood
 

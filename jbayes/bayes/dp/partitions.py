@@ -21,7 +21,7 @@ def by_first_appearance(labels: Array, slots: int) -> tuple[Array, Array]:
     """The labels renumbered in order of appearance, and the old number of each new one."""
     n, slot = len(labels), jnp.arange(slots, dtype=labels.dtype)
     first = (n + slot).at[labels].min(jnp.arange(n, dtype=labels.dtype))
-    rank = jnp.sum(first < first[:, None], axis=1, dtype=labels.dtype)
+    rank = jnp.sum(first[None] < first[:, None], axis=1, dtype=labels.dtype)
     return rank[labels], slot.at[rank].set(slot)
 
 
@@ -48,7 +48,7 @@ def similarity(posterior: Posterior, *, draws: int = 1_000_000) -> Array:
         raise ValueError(f"a matrix for {n} rows is too large: use jb.dp.summary_partition")
 
     def add(total: Array, draw: Array) -> tuple[Array, None]:
-        return total + (draw == draw[:, None]), None
+        return total + (draw[None] == draw[:, None]), None
 
     total = lax.scan(add, jnp.zeros((n, n), jnp.int32), labels, unroll=8)[0]
     return total.astype(posterior.concentration.dtype) / len(labels)
@@ -75,8 +75,8 @@ def _best_moves(
 ) -> tuple[Array, Array]:
     """For each row alone, the cluster that lowers the loss most, and by how much."""
     slots, sizes = tables.shape[-1], tables[0].sum(axis=0)
-    joining = _gain_of_one(sizes) - 2 * _gain_of_one(tables)
-    staying = _gain_of_one(sizes - 1) - 2 * _gain_of_one(tables - 1)
+    joining = _gain_of_one(sizes)[None, None] - 2 * _gain_of_one(tables)
+    staying = _gain_of_one(sizes - 1)[None, None] - 2 * _gain_of_one(tables - 1)
 
     def best(block: tuple[Array, Array]) -> tuple[Array, Array]:
         own, labels = block
@@ -84,7 +84,7 @@ def _best_moves(
         saving = staying[each, labels, own].mean(axis=0)[:, None] - joining[each, labels].mean(
             axis=0
         )
-        saving = jnp.where(own[:, None] == jnp.arange(slots), 0, saving)
+        saving = jnp.where(own[:, None] == jnp.arange(slots)[None], 0, saving)
         return saving.argmax(axis=1).astype(own.dtype), saving.max(axis=1)
 
     return map_blocks(best, (partition, draws.T), device.rows_per_block(len(tables) * slots))

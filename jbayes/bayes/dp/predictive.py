@@ -106,7 +106,7 @@ def _density_band(
 ) -> Any:
     require_mass(mass)
     pair, (stored, _) = posterior.pair, posterior.spaced(draws)
-    keys = jax.random.split(key, len(stored.sizes))
+    keys = jax.random.split(key, (len(stored.sizes), 2))
     mixtures = jax.vmap(draw_mixture, (0, None, 0, None))(
         keys, pair, stored, posterior.model.discount
     )

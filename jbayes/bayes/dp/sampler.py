@@ -1,6 +1,7 @@
 """Run the chains."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -20,24 +21,30 @@ from jbayes.fast.route import Route
 from jbayes.numerics.arrays import (
     ArrayLike,
     cast_floats,
+    ceiling,
     float_type,
     is_traced,
+    repeated,
     rows_first,
     take,
+    where_rows,
 )
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.checks import all_well, poison
 from jbayes.numerics.host import check_count
 from jbayes.numerics.progress import ticker
 from jbayes.numerics.status import Status
+from jbayes.numerics.struct import static
 from jbayes.priors import Gamma
-from jbayes.verbs import verb
+from jbayes.verbs import Job, run_job
 
 _SLOTS = 32
 #: Unless `thin` is given, the stored draws hold at most this many numbers.
 _STORED = 1 << 26
 _WIDE_BLOCK = 1 << 17
 _GOOD_RHAT = 1.05
+#: Up to this many cells, compiling takes far longer than sampling.
+_BRIEF = 4096
 
 
 class _Plan(NamedTuple):
@@ -96,8 +103,8 @@ def sample_posterior(
     plan = _Plan(draws, warmup, chains, max_clusters, thin, keep_labels, progress, complete)
     while True:
         plan = plan._replace(slots=min(plan.slots, 2 * len(x)))
-        posterior = _sample(key, model, x, plan)
-        if is_traced(posterior) or posterior.status != Status.FAILED:
+        posterior = run_job(Sampling(key, model, x, plan))
+        if is_traced(posterior) or np.asarray(posterior.status) != Status.FAILED:
             return posterior
         if not posterior.saturated:
             raise ValueError(
@@ -117,119 +124,173 @@ def _ramp(n: int) -> list[int]:
     return [SAMPLE_ROWS << i for i in doublings for _ in range(max(64 >> i, 2))]
 
 
-def one_cluster(problem: Rows, real: Array, slots: int, concentration: Array) -> Any:
+def one_cluster(
+    rows: Rows, real: Array, slots: int, concentration: Array
+) -> tuple[Clusters, Array]:
     """All rows in the first slot, which is summarised from the first block."""
     weights = real[0].astype(concentration.dtype)
-    first = (
-        real[0].sum(dtype=jnp.int32),
-        problem.pair.summary_of(rows_first(problem.blocks[0]), weights, problem.route.device),
-    )
+    summary = rows.pair.summary_of(rows_first(rows.blocks[0]), weights, rows.route.device)
+    first, first_slot = (real[0].sum(dtype=jnp.int32), summary), jnp.arange(slots) == 0
     sizes, summary = jax.tree.map(
-        lambda v: jnp.zeros((slots, *v.shape), v.dtype).at[0].set(v), first
+        lambda leaf: where_rows(first_slot, leaf, 0), repeated(first, slots)
     )
     return Clusters(sizes, summary, concentration), real.astype(jnp.int32) - 1
 
 
-@verb("plan")
-def _sample(key: Array, model: DPMixture, x: Array, plan: _Plan, device: Device) -> Posterior:
-    n, dtype = len(x), float_type(model.prior, x)
-    model, x = cast_floats(model, dtype), x.astype(dtype)
-    concentration, discount = model.checked_parameters()
-    if model.prior is None:
-        model = model.replace(prior=default_prior(model.family, x))
-    pair = pair_up(model.prior, model.family, x)
-    deal_key, key = jax.random.split(key)
-    rows, real, places = deal(deal_key, x, _WIDE_BLOCK if device.wide else SAMPLE_ROWS)
-    problem = Rows(pair, discount, rows, Route(device, plan.complete, n > SAMPLE_ROWS))
-    ramp = _ramp(n)
-    schedule, before = jnp.asarray([*ramp, real.size]), len(ramp) + plan.warmup
-    report = ticker("Sampling", plan.progress, before + plan.draws)
+class _Chain(NamedTuple):
+    clusters: Clusters
+    labels: Array
+    log_likelihood: Array
 
-    def sweep(index: Array, coins: Array, key: Array, clusters: Clusters, labels: Array) -> Any:
-        label_key, move_key, concentration_key = jax.random.split(key, 3)
-        ramping, seen = index < len(ramp), schedule[jnp.minimum(index, len(ramp))]
-        clusters, labels, log_likelihood = resample_labels(
-            label_key, problem, clusters, labels, seen
+
+class _Progress(NamedTuple):
+    sweeps: Array
+    #: False for bad input, and once a draw has filled the slots.
+    going: Array
+    chains: _Chain
+    #: `(chains, draws)`: the number of clusters, the concentration and the log-likelihood.
+    traces: tuple[Array, Array, Array]
+    #: `(chains, stored, ...)`: the clusters and the labels.
+    stored: tuple[Clusters, Any]
+
+
+class Sampling(Job):
+    """A step is one sweep of every chain."""
+
+    key: Array
+    model: DPMixture
+    x: Array
+    plan: _Plan = static()
+
+    @property
+    def unrecorded(self) -> int:
+        return len(_ramp(len(self.x))) + self.plan.warmup
+
+    def most_steps(self) -> int:
+        return self.unrecorded + self.plan.draws
+
+    def step_size(self) -> int:
+        return self.plan.chains * self.plan.slots * self.x.size
+
+    def is_brief(self) -> bool:
+        return len(self.x) <= SAMPLE_ROWS and self.plan.chains * self.x.size <= _BRIEF
+
+    def _thin(self, chains: _Chain) -> int:
+        labels = self.plan.chains * len(self.x) * self.plan.keep_labels
+        numbers = labels + sum(leaf.size for leaf in jax.tree.leaves(chains.clusters))
+        return self.plan.thin or ceiling(self.plan.draws, max(_STORED // numbers, 1))
+
+    def begin(self, device: Device) -> Any:
+        plan, dtype = self.plan, float_type(self.model.prior, self.x)
+        model, x = cast_floats(self.model, dtype), self.x.astype(dtype)
+        concentration, discount = model.checked_parameters()
+        if model.prior is None:
+            model = model.replace(prior=default_prior(model.family, x))
+        pair = pair_up(model.prior, model.family, x)
+        deal_key = jax.random.fold_in(self.key, self.most_steps())
+        blocks, real, places = deal(deal_key, x, _WIDE_BLOCK if device.wide else SAMPLE_ROWS)
+        rows = Rows(pair, discount, blocks, Route(device, plan.complete, len(x) > SAMPLE_ROWS))
+        chain = _Chain(*one_cluster(rows, real, plan.slots, concentration), jnp.zeros((), dtype))
+        traces, stored = jax.eval_shape(self._describe, chain, places)
+
+        def buffers(tree: Any, length: int) -> Any:
+            return jax.tree.map(lambda v: jnp.zeros((plan.chains, length, *v.shape), v.dtype), tree)
+
+        chains = repeated(chain, plan.chains)
+        empty = (
+            buffers(traces, plan.draws),
+            buffers(stored, ceiling(plan.draws, self._thin(chains))),
+        )
+        return model, rows, places, _Progress(jnp.int32(0), all_well(), chains, *empty)
+
+    def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
+        (model, rows, places, start), total = state, self.most_steps()
+        pause, thin = jnp.minimum(start.sweeps + steps, total), self._thin(start.chains)
+        tick = ticker("Sampling", self.plan.progress, total)
+
+        def sweep(index: Array, chains: _Chain) -> _Chain:
+            tick(1)
+            return self._sweep(model, rows, index, chains)
+
+        def write(buffers: Any, values: Any, index: Array) -> Any:
+            put = partial(lax.dynamic_update_index_in_dim, index=index, axis=1)
+            return jax.tree.map(put, buffers, values)
+
+        def draw(now: _Progress) -> _Progress:
+            """A pause during the warm-up writes a first draw, which the real one replaces."""
+            sweeps = jnp.minimum(jnp.maximum(now.sweeps, self.unrecorded) + 1, pause)
+            chains, index = (
+                lax.fori_loop(now.sweeps, sweeps, sweep, now.chains),
+                sweeps - 1 - self.unrecorded,
+            )
+            trace, stored = jax.vmap(self._describe, (0, None))(chains, places)
+            going, index = (
+                now.going & ~((index >= 0) & self._is_full(trace[0])),
+                jnp.maximum(index, 0),
+            )
+            written = write(now.traces, trace, index), write(now.stored, stored, index // thin)
+            return _Progress(sweeps, going, chains, *written)
+
+        end = lax.while_loop(lambda now: (now.sweeps < pause) & anywhere(now.going), draw, start)
+        done = (end.sweeps == total) | ~end.going
+        tick(0, done)
+        return (model, rows, places, end), done
+
+    def _sweep(self, model: DPMixture, rows: Rows, index: Array, chains: _Chain) -> _Chain:
+        ramp = _ramp(len(self.x))
+        everything = chains.labels[0].size
+        ramping = index < len(ramp)
+        seen = (
+            jnp.asarray([*ramp, everything])[jnp.minimum(index, len(ramp))] if ramp else everything
         )
         # A needless cluster must not be carried into the larger samples, where it would linger.
-        reluctance = jnp.where(ramping, math.log(n), 0)
+        reluctance = jnp.where(ramping, math.log(len(self.x)), 0)
+        moves = ceiling(self.plan.slots, 4) if ramp else 1
+        keys = jax.random.split(
+            jax.random.fold_in(self.key, index), (self.plan.chains + 1, moves + 2)
+        )
+        coins = jax.random.key_data(keys[0])[:, 0] % 2 == 1
 
-        def move(turn: Array, state: Any) -> Any:
-            clusters, labels = state
-            key = jax.random.fold_in(move_key, turn)
-            return split_or_merge(key, problem, clusters, labels, seen, coins[turn], reluctance)
+        def one(keys: Array, clusters: Clusters, labels: Array) -> _Chain:
+            def move(turn: Any, state: tuple) -> tuple:
+                return split_or_merge(keys[turn], rows, *state, seen, coins[turn], reluctance)  # type: ignore[call-arg]
 
-        turns = jnp.where(ramping, len(coins), 1) if ramp else 1
-        clusters, labels = lax.fori_loop(0, turns, move, (clusters, labels))
-        if isinstance(model.concentration, Gamma):
-            clusters = resample_concentration(
-                concentration_key, model.concentration, clusters, discount
+            *state, log_likelihood = resample_labels(keys[-1], rows, clusters, labels, seen)
+            turns = jnp.where(ramping, moves, 1)
+            clusters, labels = (
+                lax.fori_loop(0, turns, move, tuple(state)) if ramp else move(0, tuple(state))
             )
-        return clusters, labels, log_likelihood
+            if isinstance(model.concentration, Gamma):
+                clusters = resample_concentration(
+                    keys[-2], model.concentration, clusters, rows.discount
+                )
+            return _Chain(clusters, labels, log_likelihood)
 
-    def sweep_chains(index: Array, state: Any) -> Any:
-        report(1)
-        keys = jax.random.split(jax.random.fold_in(key, index), plan.chains + 1)
-        coins = jax.random.bernoulli(keys[0], shape=(-(-plan.slots // 4) if ramp else 1,))
-        return jax.vmap(sweep, (None, None, 0, 0, 0))(index, coins, keys[1:], *state[:2])
+        return jax.vmap(one)(keys[1:], chains.clusters, chains.labels)
 
-    def describe(clusters: Clusters, labels: Array, log_likelihood: Array) -> Any:
+    def _describe(self, chain: _Chain, places: Array) -> tuple[tuple, tuple]:
+        """A draw's traces, and what is stored of it."""
+        clusters = chain.clusters
         traces = (
             jnp.sum(clusters.sizes > 0, dtype=jnp.int32),
             clusters.concentration,
-            log_likelihood,
+            chain.log_likelihood,
         )
-        if not plan.keep_labels:
+        if not self.plan.keep_labels:
             return traces, (clusters, None)
-        labels, order = by_first_appearance(labels.ravel()[places], plan.slots)
+        labels, order = by_first_appearance(chain.labels.ravel()[places], self.plan.slots)
         sizes, summary = take((clusters.sizes, clusters.summary), order)
         return traces, (clusters.replace(sizes=sizes, summary=summary), labels)
 
-    start = (*one_cluster(problem, real, plan.slots, concentration), jnp.zeros((), dtype))
-    start = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (plan.chains, *leaf.shape)), start)
-    made, (traces, (clusters, labels)), thin = _record(
-        sweep_chains, jax.vmap(describe), start, before, plan, n
-    )
-    report(0, made >= 0)  # It reads the loop's result, or it might run before the loop.
+    def _is_full(self, num_clusters: Array) -> Array:
+        return jnp.any(num_clusters == self.plan.slots) & (self.plan.slots < len(self.x))
 
-    saturated = _is_full(traces[0], plan, n)
-    sound = ~saturated & ~jnp.isnan(traces[2]).any()
-    mixed = (rhat(traces[0]) < _GOOD_RHAT) & (rhat(traces[2]) < _GOOD_RHAT)
-    status = jnp.where(mixed, Status.CONVERGED, Status.MAX_ITER).astype(jnp.int32)
-    labels, traces, status, clusters = poison((labels, traces, status, clusters), sound)
-    return Posterior(
-        model, labels, traces[0], traces[1], traces[2], status, saturated, clusters, pair, n, thin
-    )
-
-
-def _is_full(num_clusters: Array, plan: _Plan, n: int) -> Array:
-    return jnp.any(num_clusters == plan.slots) & (plan.slots < n)
-
-
-def _record(sweep: Any, describe: Any, start: Any, before: int, plan: _Plan, n: int) -> Any:
-    """Sweep, and keep the traces of every draw and the rest of every `thin`-th, chains first."""
-    traces, rest = jax.eval_shape(describe, *start)
-    numbers = sum(leaf.size for leaf in jax.tree.leaves(rest))
-    thin = plan.thin or -(-plan.draws // max(_STORED // numbers, 1))
-
-    def buffer(tree: Any, length: int) -> Any:
-        return jax.tree.map(lambda v: jnp.zeros((plan.chains, length, *v.shape[1:]), v.dtype), tree)
-
-    def write(buffers: Any, values: Any, index: Array) -> Any:
-        return jax.tree.map(lambda into, value: into.at[:, index].set(value), buffers, values)
-
-    def draw(carry: Any) -> Any:
-        index, going, state, (traces, rest) = carry
-        state = lax.fori_loop(
-            jnp.where(index > 0, before + index, 0), before + index + 1, sweep, state
-        )
-        trace, stored = describe(*state)
-        buffers = write(traces, trace, index), write(rest, stored, index // thin)
-        return index + 1, going & ~_is_full(trace[0], plan, n), state, buffers
-
-    def unfinished(carry: Any) -> Array:
-        return (carry[0] < plan.draws) & anywhere(carry[1])
-
-    buffers = buffer(traces, plan.draws), buffer(rest, -(-plan.draws // thin))
-    made, *_, buffers = lax.while_loop(unfinished, draw, (jnp.int32(0), all_well(), start, buffers))
-    return made, buffers, thin
+    def finish(self, state: Any, device: Device) -> Posterior:
+        model, rows, _, (_, _, chains, traces, stored) = state
+        saturated = self._is_full(traces[0])
+        sound = ~saturated & ~jnp.isnan(traces[2]).any()
+        mixed = (rhat(traces[0]) < _GOOD_RHAT) & (rhat(traces[2]) < _GOOD_RHAT)
+        status = jnp.where(mixed, Status.CONVERGED, Status.MAX_ITER).astype(jnp.int32)
+        (clusters, labels), traces, status = poison((stored, traces, status), sound)
+        sizes = len(self.x), self._thin(chains)
+        return Posterior(model, labels, *traces, status, saturated, clusters, rows.pair, *sizes)  # type: ignore[call-arg]

@@ -15,7 +15,8 @@ from jax import Array, lax
 from jbayes.bayes.conjugate.pair import Pair
 from jbayes.bayes.dp.model import Clusters
 from jbayes.bayes.dp.rows import SAMPLE_ROWS, Rows, tally
-from jbayes.numerics.arrays import select, take
+from jbayes.numerics.arrays import repeated, select, take
+from jbayes.numerics.draws import pick
 from jbayes.numerics.special import log_rising
 
 _LAUNCH_ROUNDS = 3
@@ -40,33 +41,29 @@ def _first_choices(sizes: Array, dtype: Any) -> Array:
 
 def _partners(pair: Pair, clusters: Clusters, first: Array) -> tuple[Array, Array]:
     """Each cluster's chance to be merged with `first`, and the log-evidence that would cost."""
-    one, others = take(clusters.summary, first), clusters.summary
+    others = clusters.summary
+    one = repeated(take(others, first), len(clusters.sizes))
     both = pair.merge(one, others)
-    cost = pair.log_marginal(one, both) + pair.log_marginal(others, both)
-    cost -= pair.log_marginal(both, both)
+    groups = jax.tree.map(lambda *leaves: jnp.stack(leaves), one, others, both)
+    own, theirs, merged = pair.log_marginal(groups, repeated(both, 3))
+    cost = own + theirs - merged
     allowed = (clusters.sizes > 0) & (jnp.arange(len(cost)) != first)
     informed = jax.nn.softmax(-cost, where=allowed)
     return (informed + allowed.astype(cost.dtype) / jnp.maximum(allowed.sum(), 1)) / 2, cost
 
 
-def _pick(uniform: Array, probabilities: Array) -> Array:
-    ladder = jnp.cumsum(probabilities)
-    return jnp.argmax((ladder > uniform * ladder[-1]) & (probabilities > 0))
-
-
 def _divide(
-    key: Array, problem: Rows, labels: Array, seen: Array | int, move: "_Move", whole: Any
+    keys: Array, rows: Rows, labels: Array, seen: Array | int, move: "_Move", whole: Any
 ) -> _Division:
-    pair, route = problem.pair, problem.route._replace(expands=False)
-    seed_key, round_key = jax.random.split(key)
+    pair, route = rows.pair, rows.route._replace(expands=False)
 
     def inside(labels: Array) -> Array:
-        return (labels >= 0) & jnp.isin(labels % move.slots, move.places)
+        return (labels >= 0) & (labels[None] % move.slots == move.places[:, None]).any(axis=0)
 
     def one_round(index: Array, last: _Division) -> _Division:
         halves = pair.typical(last.summary)
         score = pair.scorer(halves, route)
-        prior_odds = jnp.diff(jnp.log1p(last.sizes.astype(problem.discount.dtype)))
+        prior_odds = jnp.diff(jnp.log1p(last.sizes.astype(rows.discount.dtype)))
 
         def visit(key: Array, block: Array, marked: Array) -> tuple[Array, Any]:
             old, concerned = marked % move.slots, inside(marked)
@@ -74,7 +71,10 @@ def _divide(
             odds = jnp.where(move.flip, -odds, odds)
             drawn = jax.random.uniform(key, odds.shape, odds.dtype) < jax.nn.sigmoid(odds)
             towards = jnp.where(jnp.where(move.splits, drawn, old == move.places[1]), odds, -odds)
-            logs = jnp.minimum(jnp.stack([towards, -towards]), 0) - jnp.log1p(jnp.exp(-abs(odds)))
+            logs = (
+                jnp.minimum(jnp.stack([towards, -towards]), 0)
+                - jnp.log1p(jnp.exp(-abs(odds)))[None]
+            )
             sides = jnp.where(concerned, drawn ^ move.flip, -1)
             statistics = pair.gather(halves, block, sides, 1, route)
             sums = (
@@ -85,20 +85,19 @@ def _divide(
             return old + move.slots * (concerned & drawn), sums
 
         few = jnp.minimum(seen, jnp.maximum(SAMPLE_ROWS, seen // _LAUNCH_THINNING))
-        rows = jnp.where(index < _LAUNCH_ROUNDS, few, seen)
-        key = jax.random.fold_in(round_key, index)
-        marked, (sizes, statistics, logs) = problem.sweep(key, visit, last.marked, rows)
+        count = jnp.where(index < _LAUNCH_ROUNDS, few, seen)
+        marked, (sizes, statistics, logs) = rows.sweep(keys[index], visit, last.marked, count)
         summary = pair.summarize(halves, statistics)
         return _Division(marked, sizes, summary, jnp.logaddexp(*logs) - math.log(2))
 
-    block, first = problem.blocks[0, ..., :SAMPLE_ROWS], labels[0, :SAMPLE_ROWS]
-    priority = jnp.where(inside(first), jax.random.uniform(seed_key, first.shape), -1)
+    block, first = rows.blocks[0, ..., :SAMPLE_ROWS], labels[0, :SAMPLE_ROWS]
+    priority = jnp.where(inside(first), move.priorities, -1)
     best = priority == priority.max()
     second = priority == jnp.where(best, -1, priority).max()
     seeds = jnp.where(priority >= 0, jnp.where(best, 0, jnp.where(second, 1, -1)), -1)
     near = pair.typical(jax.tree.map(lambda leaf: jnp.stack([leaf, leaf]), whole))
     summary = pair.summarize(near, pair.gather(near, block, seeds, 1, route))
-    start = _Division(labels, tally(seeds, 2), summary, jnp.zeros_like(problem.discount))
+    start = _Division(labels, tally(seeds, 2), summary, jnp.zeros_like(rows.discount))
     end = lax.fori_loop(0, _LAUNCH_ROUNDS + 1, one_round, start)
     sizes, summary = take((end.sizes, end.summary), jnp.arange(2) ^ move.flip)
     return end._replace(sizes=sizes, summary=summary)
@@ -110,6 +109,8 @@ class _Move(NamedTuple):
     places: Array
     #: Whether the launch's halves trade places, which makes their order irrelevant.
     flip: Array
+    #: A uniform number for each row that may seed a half.
+    priorities: Array
     slots: int
 
 
@@ -122,7 +123,7 @@ def _log_seating_ratio(sizes: Array, tables: Array, concentration: Array, discou
 
 def split_or_merge(
     key: Array,
-    problem: Rows,
+    rows: Rows,
     clusters: Clusters,
     labels: Array,
     seen: Array | int,
@@ -133,13 +134,14 @@ def split_or_merge(
 
     `reluctance` is a log-penalty on each cluster, for warming up only.
     """
-    pair, dtype, slots = problem.pair, problem.discount.dtype, len(clusters.sizes)
-    choice_key, divide_key = jax.random.split(key)
-    flip, which, whom, verdict = jax.random.uniform(choice_key, (4,), dtype)
-    first = _pick(which, _first_choices(clusters.sizes, dtype))
+    pair, dtype, slots = rows.pair, rows.discount.dtype, len(clusters.sizes)
+    keys, seeds = jax.random.split(key, _LAUNCH_ROUNDS + 2), min(labels.shape[1], SAMPLE_ROWS)
+    uniforms = jax.random.uniform(keys[-1], (4 + seeds,), dtype)
+    flip, which, whom, verdict = uniforms[:4]
+    first = pick(_first_choices(clusters.sizes, dtype), which)
     blank = jnp.zeros(slots, dtype)
     partners = lax.cond(splits, lambda: (blank, blank), lambda: _partners(pair, clusters, first))
-    partner = _pick(whom, partners[0])
+    partner = pick(partners[0], whom)
     places = jnp.stack([first, jnp.where(splits, jnp.argmin(clusters.sizes), partner)])
 
     def with_pair(sizes: Array, summary: Any) -> Clusters:
@@ -150,7 +152,7 @@ def split_or_merge(
     sizes, summary = take((clusters.sizes, clusters.summary), places)
     whole = pair.merge(take(summary, 0), take(summary, 1))
     division = _divide(
-        divide_key, problem, labels, seen, _Move(splits, places, flip < 0.5, slots), whole
+        keys, rows, labels, seen, _Move(splits, places, flip < 0.5, uniforms[4:], slots), whole
     )
     apart = select(splits, with_pair(division.sizes, division.summary), clusters)
     together = with_pair(*jax.tree.map(_then_empty, (sizes.sum(dtype=sizes.dtype), whole)))
@@ -158,9 +160,7 @@ def split_or_merge(
     partners = lax.cond(splits, lambda: _partners(pair, apart, first), lambda: partners)
     chance, cost = take(partners, places[1])
     tables = jnp.sum(together.sizes > 0)
-    seating = _log_seating_ratio(
-        apart.sizes[places], tables, clusters.concentration, problem.discount
-    )
+    seating = _log_seating_ratio(apart.sizes[places], tables, clusters.concentration, rows.discount)
     starts = (
         _first_choices(apart.sizes, dtype)[first] / _first_choices(together.sizes, dtype)[first]
     )
@@ -174,7 +174,7 @@ def split_or_merge(
         moves = accept & jnp.where(splits, marked >= slots, old == places[1])
         return jnp.where(moves, places[splits.astype(int)], old), None
 
-    labels, _ = problem.sweep(key, settle, division.marked, seen)
+    labels, _ = rows.sweep(key, settle, division.marked, seen)
     return select(accept, select(splits, apart, together), clusters), labels
 
 

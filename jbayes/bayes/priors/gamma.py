@@ -39,7 +39,8 @@ class Gamma(Prior):
         return log_gamma_density(value, self.shape, self.rate)
 
     def draw(self, key: Array) -> Array:
-        return draws.gamma(key, self.broadcast().shape) / self.rate
+        law = self.broadcast()
+        return draws.gamma(key, law.shape) / law.rate
 
     def expectation(self) -> Array:
         return self.shape / self.rate
@@ -48,4 +49,5 @@ class Gamma(Prior):
         return jnp.maximum(self.shape - 1, 0) / self.rate
 
     def interval(self, tail: Array) -> Array:
-        return gamma_interval(self.broadcast().shape, tail) / self.rate
+        law = self.broadcast()
+        return gamma_interval(law.shape, tail) / law.rate[None]

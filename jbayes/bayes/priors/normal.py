@@ -98,7 +98,7 @@ class NormalInverseGamma(NormalPrior):
         return MeanAndVariance(full.mean, full.scale / (full.shape + 1.5))
 
     def interval(self, tail: Array) -> MeanAndVariance:
-        shape = self.broadcast().shape
-        width = jnp.sqrt(self.scale / shape / self.count)
-        mean = self.mean + width * student_interval(2 * shape, tail)
-        return MeanAndVariance(mean, self.scale / gamma_interval(shape, tail)[::-1])
+        law = self.broadcast()
+        width = jnp.sqrt(law.scale / law.shape / law.count)
+        mean = law.mean[None] + width[None] * student_interval(2 * law.shape, tail)
+        return MeanAndVariance(mean, law.scale[None] / gamma_interval(law.shape, tail)[::-1])
