@@ -78,8 +78,8 @@ def test_names_and_numbers_of_sequences_compile_nothing(compilations):
 @pytest.mark.parametrize(
     ("model", "x", "most"),
     [
-        (jb.HMM(jb.Poisson(), 3), COUNTS, 1300),
-        (jb.Mixture(jb.MultivariateNormal(), 2), ERUPTIONS, 1300),
+        (jb.HMM(jb.Poisson(), 3), COUNTS, 1600),
+        (jb.Mixture(jb.MultivariateNormal(), 2), ERUPTIONS, 1600),
     ],
 )
 def test_a_small_fits_loop_is_a_small_program(model, x, most):

@@ -12,6 +12,7 @@ from jbayes.data.dataset import Dataset
 from jbayes.data.packing import Sequences
 from jbayes.data.reading import read
 from jbayes.families import Family
+from jbayes.fast.route import PLAIN_ROWS
 from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.host import FEW_ROWS, as_data, extended, first_rows, padded_size
 from jbayes.tables.frames import from_records, is_table
@@ -20,8 +21,6 @@ from jbayes.tables.frames import from_records, is_table
 _FEW_CELLS = 16 * FEW_ROWS
 #: Longer data take longer to work through than to compile for.
 _MOST_PADDED = 1 << 20
-#: `Sequences` of up to this many rows come in just two shapes, however many they are.
-_SHORT = 1280
 
 
 class Intake(NamedTuple):
@@ -78,7 +77,7 @@ def take_in(
         family = family.adapted(_real_rows(data), _rows_that_count(data))
     if concrete and family.knows_codes:
         family.refuse_unseen(_real_rows(data), _rows_that_count(data), "x")
-    short = packed.lengths is not None and not packed.padded and shape[0] <= _SHORT
+    short = packed.lengths is not None and not packed.padded and shape[0] <= PLAIN_ROWS
     if pad and (short or not packed.period) and concrete and not is_traced((labels, weight)):
         data = _bucketed(data, units, sequential, k, short)
     return Intake(family, data, shape[0], units)
@@ -158,9 +157,8 @@ def _bucketed(data: Dataset, units: int, sequential: bool, k: int, short: bool) 
         padded_size(rows, k * (cells // rows + k * sequential)),
         1 << (units - 1).bit_length(),
     )
-    if short:
-        data, size = data.concatenated(), _SHORT // 2 if rows <= _SHORT // 2 else _SHORT
-        units = max(units, size // 2)
+    if short:  # All short `Sequences` have one shape, however many they are.
+        data, size, units = data.concatenated(), PLAIN_ROWS, max(units, PLAIN_ROWS)
     data = padded(data, size, units, sequential)
     if on_device and on_device[0].committed:
         return data.replace(x=jax.device_put(data.x, on_device[0].sharding))

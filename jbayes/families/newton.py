@@ -25,6 +25,8 @@ PASSES = 10
 _DAMPING = 0.01
 #: The longest step in a logarithm or a logit.
 _LONGEST = 2.0
+#: A row that scores below this, and far below its best component, has no slope.
+_FAR = -1e10
 
 
 class Steps(NamedTuple):
@@ -88,32 +90,36 @@ def _expand(function: Callable[[Any], Array], family: Any, counts: Array) -> Exp
 
 
 def kernel(family: Any, route: Route) -> Kernel:
+    def score(block: Array) -> Array:
+        scores = lax.stop_gradient(family).score_block(block, route)
+        near = scores > jnp.minimum(2 * scores.max(axis=0, keepdims=True), _FAR)
+        return jnp.where(near, _scores(family, block, near, route), scores)
+
     def gather(block: Array, weights: Array) -> Expansion:
         def total(family: Any) -> Array:
-            return weighted(weights, _scores(family, block, route)).sum()
+            return weighted(weights, _scores(family, block, weights > 0, route)).sum()
 
         return _expand(total, family, weights.sum(axis=1))
 
-    return Kernel(lambda block: _scores(family, block, route), gather)
+    return Kernel(score, gather)
 
 
-def _scores(family: Any, block: Array, route: Route) -> Array:
-    """`score_block`, with derivatives that rows far beyond a component's reach cannot make NaN."""
+def _scores(family: Any, block: Array, wanted: Array, route: Route) -> Array:
+    """The `wanted` entries of `score_block`. The others might overflow, and make derivatives NaN."""
     own = {name: p.value for name, p in family.parameters().items() if not p.shared}
 
-    def one(values: dict[str, Array]) -> Array:
+    def one(values: dict[str, Array], wanted: Array) -> Array:
         component = family.with_values({name: value[None] for name, value in values.items()})
-        held = lax.stop_gradient(component).score_block(block, route)
-        if held.shape != (1, block.shape[-1]):
+        component = select(wanted.any(), component, lax.stop_gradient(component))
+        rows = jnp.where(wanted, block, block[..., wanted.argmax(), None])
+        if (scores := component.score_block(rows, route)).shape != (1, len(wanted)):
             raise ValueError(
-                f"{type(family).__name__}.log_prob has shape {held.shape[::-1]} for one component, "
-                "not (N, 1): whatever differs between components must be a jb.parameter"
+                f"{type(family).__name__}.log_prob has shape {scores.shape[::-1]} for one component,"
+                " not (N, 1): whatever differs between components must be a jb.parameter"
             )
-        near = held[0] > -1e10
-        rows = jnp.where(near, block, block[..., near.argmax(), None])
-        return jnp.where(near, component.score_block(rows, route)[0], held[0])
+        return scores[0]
 
-    return each_component(one, (own,), block.size, route.device)
+    return each_component(one, (own, wanted), block.size, route.device)
 
 
 class Memory(NamedTuple):
@@ -148,14 +154,19 @@ def improve(trial: Any, found: Expansion, rules: Rules, memory: Memory) -> tuple
     damping = jnp.where(accepted, memory.damping / 10, jnp.maximum(10 * memory.damping, _DAMPING))
 
     step = _newton_step(best, expansion, rules, damping)
-    moved = step.taken_from(best).values()
-    trial = best.with_values(
-        {k: rules.bounded(k, p, moved[k]) for k, p in best.parameters().items()}
-    )
     # The first step is always tried, and later ones while they promise much beside the earlier.
     worthwhile = expansion.slope.dot(step) > jnp.maximum(gained / 100, rounding)
     again = worthwhile | ~accepted | (gain == jnp.inf)
-    return best, trial, Memory(best, expansion, step, gained, damping), again
+    # A start below a floor is no rival, however well it scores.
+    allowed = _bounded(best, best, rules)
+    value = jnp.where((allowed.as_vector() == best.as_vector()).all(), expansion.value, -jnp.inf)
+    memory = Memory(allowed, expansion._replace(value=value), step, gained, damping)
+    return allowed, _bounded(best, step.taken_from(best), rules), memory, again
+
+
+def _bounded(old: Any, new: Any, rules: Rules) -> Any:
+    values = new.values()
+    return old.with_values({k: rules.bounded(k, p, values[k]) for k, p in old.parameters().items()})
 
 
 def _free_units(family: Any, slope: Steps, rules: Rules) -> Steps:

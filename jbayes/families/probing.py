@@ -122,20 +122,25 @@ def location_units(family: Any, sample: Sample) -> dict[str, Array]:
 
 
 def are_sharp(family: Any, sample: Sample) -> Array:
-    """`(K,)`: whether a component's density falls off within the resolution of some column."""
+    """`(K,)`: whether a component's rows sit on a peak narrower than some column's resolution."""
     (scores, members), block = _members(family, sample), sample.block
     if family.discrete:
         return jnp.zeros(len(scores), bool)
     cells = block.reshape(-1, block.shape[-1])
-    nudged = cells + jnp.maximum(
-        sample.resolution[:, None], 4 * jnp.finfo(cells.dtype).eps * abs(cells)
-    )
+    reach = jnp.maximum(sample.resolution[:, None], 4 * jnp.finfo(cells.dtype).eps * abs(cells))
+    low, high = (end(cells, axis=1, keepdims=True) for end in (jnp.nanmin, jnp.nanmax))
+    # The family's support may end where the data do, so at their ends both nudges go inward.
+    down = jnp.where(cells - reach < low, reach, -reach)
+    sides = jnp.stack([cells + down, cells + jnp.where(cells + reach > high, down, reach)])
+
+    def drop(column: Array, nudged: Array) -> Array:
+        moved = jnp.where(jnp.arange(len(cells))[:, None] == column, nudged, cells)
+        return scores - family.score_block(moved.reshape(block.shape), Route())
 
     def in_column(column: Array) -> Array:
-        moved = jnp.where(jnp.arange(len(cells))[:, None] == column, nudged, cells)
-        drop = scores - family.score_block(moved.reshape(block.shape), Route())
+        peaked = (jax.vmap(drop, (None, 0))(column, sides) > 0.5).all(axis=0)
         own = jnp.where(jnp.isnan(cells[column]), 0, members)
-        return jnp.where(drop > 0.5, own, 0).sum(axis=1) > 0.9 * own.sum(axis=1)
+        return jnp.where(peaked, own, 0).sum(axis=1) > 0.9 * own.sum(axis=1)
 
     return lax.map(in_column, jnp.arange(len(cells))).any(axis=0)
 

@@ -13,7 +13,7 @@ from jax import Array
 
 from jbayes.chain import forward_backward, viterbi
 from jbayes.chain.forward import predict, update
-from jbayes.fast.devices import Device
+from jbayes.fast.devices import Device, larger
 from jbayes.numerics.arrays import add_up, einsum, gram, matmul
 from jbayes.numerics.logspace import finite, log
 
@@ -87,8 +87,10 @@ class MaxPlus(Log):
         return self.device.stored(scores), peak
 
     def predict(self, belief: Array, matrix: Array) -> Array:
-        # Written out, it never holds all the sums at once.
-        return viterbi.extend(belief, matrix, lambda sums: self.device.largest(sums, 256))
+        if self.device.wide or len(matrix) > 256:
+            return viterbi.extend(belief, matrix)
+        # From one state at a time, it never holds all the sums at once.
+        return functools.reduce(larger, map(viterbi.extend, belief[:, None], matrix[:, None]))
 
 
 class Scaled(Log):

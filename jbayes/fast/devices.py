@@ -13,7 +13,7 @@ def _power_of_two_below(n: int) -> int:
     return max(1 << n.bit_length() >> 1, 1)
 
 
-def _larger(a: Array, b: Array) -> Array:
+def larger(a: Array, b: Array) -> Array:
     """`jnp.maximum` for numbers that are not NaN, in one instruction instead of five."""
     return jnp.where(a > b, a, b)
 
@@ -96,10 +96,10 @@ class Device(NamedTuple):
         """Keep a value from being worked out again inside each operation that reads it."""
         return array if self.wide else lax.optimization_barrier(array)
 
-    def largest(self, terms: Array, written_out: int = 16) -> Array:
+    def largest(self, terms: Array) -> Array:
         """The maximum over the first axis, of terms without NaN. A few fuse if written out."""
-        few = len(terms) <= written_out and not self.wide
-        return functools.reduce(_larger, list(terms)) if few else terms.max(axis=0)
+        few = len(terms) <= 16 and not self.wide
+        return functools.reduce(larger, list(terms)) if few else terms.max(axis=0)
 
     def peak(self, terms: Array) -> Array:
         return self.stored(self.largest(terms))

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jbayes.numerics.arrays import add_up, matmul
+from jbayes.numerics.arrays import add_up
 from jbayes.numerics.batching import anywhere
 
 State = TypeVar("State")
@@ -20,42 +19,48 @@ _GROUP = 16
 class Flagged(NamedTuple):
     """Flags counted by groups of rows. `jnp.nonzero` would cost as much as a Lloyd step."""
 
+    flags: Array
+    #: The groups that have a flag set, and the flags set up to the end of each.
     groups: Array
-    #: The flags set before each group.
-    before: Array
+    ends: Array
     total: Array
 
     @classmethod
     def of(cls, flags: Array) -> "Flagged":
-        groups = jnp.pad(flags, (0, -len(flags) % _GROUP)).astype(jnp.uint8).reshape(-1, _GROUP)
-        counts = add_up(groups.T, _GROUP).astype(jnp.int32)
-        ends = jnp.cumsum(counts)
-        return cls(groups, ends - counts, ends[-1])
-
-    def rows(self, ranks: Array) -> Array:
-        """The flagged rows that have these numbers of flagged rows before them."""
-
-        def climb(group: Array, stride: Array) -> tuple[Array, None]:
-            higher = jnp.minimum(group + stride, len(self.before) - 1)
-            return jnp.where(fetch(self.before, higher) <= ranks, higher, group), None
-
-        strides = 1 << jnp.arange(len(self.before).bit_length(), dtype=jnp.int32)
-        group = lax.scan(climb, jnp.zeros_like(ranks), strides, reverse=True)[0]
-        flags = fetch(self.groups, group).astype(jnp.float32)
-        passed = matmul(np.tri(_GROUP, dtype=np.float32), flags.T).astype(jnp.int32)
-        place = add_up(
-            (passed <= (ranks - fetch(self.before, group))[None]).astype(jnp.int32), _GROUP
-        )
-        return jnp.where(ranks < self.total, _GROUP * group + place, NO_ROW)
+        flags = jnp.pad(flags, (0, -len(flags) % _GROUP)).astype(jnp.uint8).reshape(-1, _GROUP)
+        counts = add_up(flags.T, _GROUP).astype(jnp.int32)
+        places = jnp.where(counts > 0, jnp.cumsum(counts > 0, dtype=jnp.int32) - 1, NO_ROW)
+        groups = put(jnp.full_like(places, -1), places, jnp.arange(len(counts)))
+        ends = jnp.cumsum(jnp.where(groups < 0, 0, fetch(counts, groups)))
+        return cls(flags, groups, ends, ends[-1])
 
     def fold(self, function: Callable[[State, Array], State], state: State, size: int) -> State:
         """Repeat `state = function(state, rows)` over the flagged rows, `size` at a time."""
+        ends = jnp.pad(self.ends, (0, size), constant_values=NO_ROW)
 
-        def trip(carry: tuple[Array, State]) -> tuple[Array, State]:
-            rows = self.rows(carry[0] + jnp.arange(size, dtype=jnp.int32))
-            return carry[0] + size, function(carry[1], lax.optimization_barrier(rows))
+        def trip(carry: tuple[Array, Array, State]) -> tuple[Array, Array, State]:
+            done, first, state = carry
+            breaks = lax.dynamic_slice_in_dim(ends, first, size) - done
+            entries = first + jnp.cumsum(jnp.zeros(size + 1, jnp.int32).at[breaks].add(1))
+            ranks, group = (
+                done + jnp.arange(size, dtype=jnp.int32),
+                fetch(self.groups, entries[:-1]),
+            )
+            place = _place_from_end(fetch(self.flags, group), fetch(ends, entries[:-1]) - ranks)
+            rows = jnp.where(ranks < self.total, _GROUP * group + place, NO_ROW)
+            return done + size, entries[-1], function(state, lax.optimization_barrier(rows))
 
-        return lax.while_loop(lambda c: anywhere(c[0] < self.total), trip, (jnp.int32(0), state))[1]
+        start = jnp.int32(0), jnp.int32(0), state
+        return lax.while_loop(lambda carry: anywhere(carry[0] < self.total), trip, start)[2]
+
+
+def _place_from_end(flags: Array, rank: Array) -> Array:
+    """In each row of `flags`, the place of the `rank`-th last one that is set, from 1."""
+    place, later = jnp.full_like(rank, -1), jnp.zeros_like(rank)
+    for column in jnp.unstack(lax.optimization_barrier(flags), axis=1)[::-1]:
+        later += column
+        place += later >= rank
+    return place
 
 
 def fetch(values: Array, rows: Array) -> Array:

@@ -37,17 +37,6 @@ class Winners(NamedTuple):
     #: A lower bound on how much farther the second centre is. If it is positive, the label is sure.
     margins: Array
 
-    @classmethod
-    def of(cls, distances: Array, relative: float, absolute: Array | float) -> "Winners":
-        """From squared distances `(N, K)` with these errors. The first wins a tie."""
-        k, least = distances.shape[1], distances.min(axis=1)
-        index = jnp.arange(k, dtype=distances.dtype)[None]
-        labels = jnp.where(distances == least[:, None], index, k - 1).min(axis=1)
-        second = jnp.where(index == labels[:, None], jnp.inf, distances).min(axis=1)
-        far = jnp.sqrt(jnp.maximum(second * (1 - relative) - absolute, 0))
-        near = jnp.sqrt(jnp.maximum(least, 0) * (1 + relative) + absolute)
-        return cls(labels.astype(jnp.int32), far - near)
-
     def review(self, search: Callable[[Array], "Winners"], x: Array, size: int) -> "Winners":
         """Search again, `size` at a time, the rows of `x`, `(N, D)`, whose label is not sure."""
 
@@ -58,9 +47,19 @@ class Winners(NamedTuple):
         return Flagged.of(~(self.margins > 0)).fold(update, self, size)
 
 
+def _margins(least: Array, second: Array, relative: float, absolute: Array | float) -> Array:
+    """The least difference in distance that two squared distances with these errors allow."""
+    far = jnp.maximum(second * (1 - relative) - absolute, 0)
+    return jnp.sqrt(far) - jnp.sqrt(least * (1 + relative) + absolute)
+
+
 def exact_search(centers: Array, x: Array) -> Winners:
     """A search of rows `(N, D)` by differences."""
-    return Winners.of(squared_distances(centers, x.T).T, rounding(centers), 0)
+    distances = squared_distances(centers, x.T)
+    index, least = jnp.arange(len(centers), dtype=jnp.int32)[:, None], distances.min(axis=0)
+    labels = jnp.where(distances == least[None], index, len(centers) - 1).min(axis=0)
+    second = jnp.where(index == labels[None], jnp.inf, distances).min(axis=0)
+    return Winners(labels, _margins(least, second, rounding(centers), 0))
 
 
 def quick_search(centers: Array, device: Device) -> Callable[[Array], Winners]:
@@ -75,13 +74,25 @@ def quick_search(centers: Array, device: Device) -> Callable[[Array], Winners]:
     spare = -len(centers) % 16 if len(centers) > 8 else 0
     intercepts = jnp.pad(squared_lengths(centers - origin), (0, spare), constant_values=jnp.inf)
     slopes = jnp.pad(-2 * (centers - origin).T, ((0, 0), (0, spare)))
+    info, k = jnp.finfo(centers.dtype), len(intercepts)
+    mask, integer = (1 << (k - 1).bit_length()) - 1, jnp.dtype(f"int{info.bits}")
+
+    def minima(values: Array) -> Array:
+        return device.smallest(values.T) if k <= 16 else values.min(axis=1)
 
     def search(x: Array) -> Winners:
         moved = device.stored(x - origin)
         norms = device.stored(squared_lengths(moved))
         distances = matmul(moved, slopes) + intercepts[None] + norms[:, None]
-        found = Winners.of(distances, rounding(x), rounding(x) * norms)
-        return Winners(jnp.minimum(found.labels, len(centers) - 1), found.margins)
+        # Each distance carries its label in its last bits, so that one minimum finds both. A
+        # further pass to find the label makes Lloyd's steps take half as long again.
+        bits = jnp.clip(distances, info.tiny, info.max).view(integer)
+        tagged = (bits & ~mask | jnp.arange(k, dtype=integer)[None]).view(x.dtype)
+        least = device.stored(minima(tagged))
+        second = minima(jnp.where(tagged == least[:, None], jnp.inf, tagged))
+        labels = jnp.minimum(least.view(integer) & mask, len(centers) - 1).astype(jnp.int32)
+        relative = rounding(x) + mask * float(info.eps)
+        return Winners(labels, _margins(least, second, relative, rounding(x) * norms))
 
     return search
 

@@ -17,8 +17,8 @@ from jbayes.numerics.sharding import num_parts
 
 #: From this many rows times components times columns, matrix products repay their compilation.
 _EXPANDED = 1 << 14
-#: The plain recursions take up to this many moves, rows times states squared, in a whole batch.
-_PLAIN_MOVES = 1 << 16
+#: The plain recursions take up to this many rows in a whole batch, and rows times states squared.
+PLAIN_ROWS, _PLAIN_MOVES = 1024, 1 << 16
 
 
 class Route(NamedTuple):
@@ -62,7 +62,8 @@ class Layout(NamedTuple):
 def choose_layout(route: Route, rows: int, period: int, states: int, plain: bool) -> Layout:
     """The lanes for sequences that each lie within one stretch of `period` rows."""
     device, block, sequences = route.device, route.block, rows // period
-    if plain or (rows <= device.single_lane and route.batch * rows * states**2 <= _PLAIN_MOVES):
+    few = route.batch * rows <= min(PLAIN_ROWS, device.single_lane)
+    if plain or (few and rows * states**2 <= _PLAIN_MOVES):
         return Layout(rows, 1, rows, rows, plain=True)
     lanes = device.lanes(rows, states, block)
     linked = lanes > 1 and not device.keeps_whole(sequences, period, lanes)

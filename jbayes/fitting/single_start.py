@@ -8,6 +8,7 @@ from jax import Array
 
 from jbayes.data.dataset import Dataset
 from jbayes.fast.devices import Device
+from jbayes.fast.route import PLAIN_ROWS
 from jbayes.fitting import em as textbook
 from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, Stepper
@@ -25,8 +26,8 @@ from jbayes.verbs import Job, run_job, verb
 
 #: What a step costs besides its rows.
 _OVERHEAD = 1 << 11
-#: The most rows in a brief job, and the most cells times components.
-_BRIEF_ROWS, _BRIEF_SIZE = 1280, 1 << 15
+#: The most cells times components in a brief job.
+_BRIEF = 1 << 15
 
 
 def name_the_impossible(log_likelihood: Array, model: Model, data: Dataset) -> None:
@@ -145,7 +146,7 @@ class EM(Job):
         return self.schedule.max_iter + 1
 
     def is_brief(self) -> bool:
-        return self.data.size <= _BRIEF_ROWS and self.model.size * self.data.cells <= _BRIEF_SIZE
+        return self.data.size <= PLAIN_ROWS and self.model.size * self.data.cells <= _BRIEF
 
     def group_size(self, device: Device) -> int:
         """How many such fits run side by side."""
