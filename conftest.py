@@ -9,6 +9,8 @@ import pytest
 
 import jbayes
 
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
 collect_ignore = ["tests/devices/sharded.py"]  # a program, which sets the number of devices
 
 

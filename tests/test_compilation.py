@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import jbayes as jb
-from jbayes import verbs
+from jbayes import jobs, programs
 from jbayes.fitting.restarts import plan_fit
 from tests.examples import KEY, QUAKES, noise
 from tests.oracles import close, same
@@ -33,7 +33,7 @@ def compilations(caplog):
 
 
 def test_all_sizes_share_one_fit(compilations):
-    verbs._program.cache_clear()
+    programs.compiled.cache_clear()
     choice = jb.select(KEY, jb.HMM(jb.Poisson()), COUNTS, [1, 2, 3])
     assert compilations() == ["jit(_begin)", "jit(_advance)", "jit(_finish)"]
     close([fit.log_likelihood for fit in choice.fits], [-391.9189, -341.8787, -328.5275])
@@ -83,7 +83,7 @@ def test_names_and_numbers_of_sequences_compile_nothing(compilations):
     ],
 )
 def test_a_small_fits_loop_is_a_small_program(model, x, most):
-    job, device = plan_fit(KEY, model, x)[0], verbs.CPU
+    job, device = plan_fit(KEY, model, x)[0], programs.CPU
     state = jax.eval_shape(lambda job: job.begin(device), job)
     text = jax.jit(lambda job, state: job.advance(state, 1, device)).lower(job, state).as_text()
     assert text.count("stablehlo.") <= most
@@ -93,10 +93,11 @@ def test_old_programs_are_freed():
     def double(x):
         return 2 * x
 
-    program = weakref.ref(verbs._compiled(double, {}, jax.tree.flatten({"x": np.ones(1)})))
-    assert program()(np.ones(1))[0] == 2
-    for size in range(verbs._PROGRAMS_KEPT):
-        verbs._compiled(double, {}, jax.tree.flatten({"x": np.ones(size + 2)}))
+    call = programs.Call.of(double, {"x": np.ones(1)})
+    program = weakref.ref(call.program())
+    assert call.run() == 2 and program() is not None
+    for size in range(programs.PROGRAMS_KEPT):
+        programs.Call.of(double, {"x": np.ones(size + 2)}).program()
     gc.collect()
     assert program() is None
 
@@ -104,6 +105,9 @@ def test_old_programs_are_freed():
 WORK = {
     "em": lambda **cap: jb.em(QUAKES, COUNTS, **cap),
     "fit": lambda **cap: jb.fit(KEY, jb.HMM(jb.Poisson(), 3), COUNTS, **cap),
+    "many restarts": lambda: jb.fit(
+        KEY, jb.Mixture(jb.Poisson(), 2), COUNTS, restarts=2100, max_iter=1
+    ),
     "optimize": lambda **cap: jb.optimize(QUAKES, COUNTS, **cap),
     "bootstrap": lambda **cap: jb.bootstrap(KEY, jb.em(QUAKES, COUNTS), COUNTS, 70, **cap),
     "k-means": lambda: jb.kmeans.fit(KEY, noise((3000, 20)), 12, restarts=3),
@@ -114,23 +118,23 @@ WORK = {
 @pytest.mark.parametrize("name", WORK)
 @pytest.mark.slow
 def test_pauses_change_no_result(monkeypatch, name):
-    monkeypatch.setattr(verbs, "_SHORT", 0)
+    monkeypatch.setattr(jobs, "_SHORT", 0)
     whole = WORK[name]()
-    monkeypatch.setattr(verbs, "_FIRST_TURN", 0)
-    monkeypatch.setattr(verbs, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(jobs, "_FIRST_TURN", 0)
+    monkeypatch.setattr(jobs, "_TURN_SECONDS", 0)
     same(WORK[name](), whole, 0, 0)
 
 
 @pytest.mark.slow
 def test_an_interrupt_is_met_between_turns(monkeypatch):
-    turns, compiled = [], verbs._compiled
+    turns, run = [], programs.Call.run
 
-    def interrupted(function, *arguments):
-        turns.append(function)
-        if turns.count(verbs._advance) == 3:
+    def interrupted(call):
+        turns.append(call.form.function)
+        if turns.count(jobs._advance) == 3:
             signal.raise_signal(signal.SIGINT)
-        return compiled(function, *arguments)
+        return run(call)
 
-    monkeypatch.setattr(verbs, "_compiled", interrupted)
+    monkeypatch.setattr(programs.Call, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         WORK["fit"](max_iter=10**6, tol=0)

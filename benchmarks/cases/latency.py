@@ -21,10 +21,6 @@ def lengths() -> Problem:
 
 CASES = [
     *(
-        race("fit", spec, None, peers=[], name=f"latency/first-fit/{spec}", time_limit=3, cold=True)
-        for spec in (COUNTS, ERUPTIONS)
-    ),
-    *(
         race("log_likelihood", spec, None, group="latency", time_limit=3e-4)
         for spec in (COUNTS, ERUPTIONS)
     ),

@@ -26,10 +26,9 @@ class Trellis(NamedTuple):
 
     def scan(self, step: Any, carry: Any, inputs: tuple, reverse: bool = False) -> Any:
         """The stacked outputs of `step(carry, log_transition, *inputs)`."""
+        shared: tuple = (self.log_transition,)
         if self.log_transition.ndim == 3:
-            inputs, shared = (self.log_transition, *inputs), ()
-        else:
-            shared = (self.log_transition,)
+            inputs, shared = shared + inputs, ()
         return lax.scan(lambda c, now: step(c, *shared, *now), carry, inputs, reverse=reverse)[1]
 
 

@@ -1,8 +1,8 @@
 """Forward filtering, backward sampling.
 
 A state is drawn in proportion to its belief times its chance to lead to the state after it. With
-Gumbel noise on the log-beliefs, the best predecessor is such a draw. So a path is drawn by Viterbi's
-walk back, which is passed in as `walk_back(scores) -> path`.
+Gumbel noise on the log-beliefs, the best predecessor is such a draw. So a path is drawn by
+Viterbi's walk back, which is passed in as `walk_back(scores) -> path`.
 """
 
 from collections.abc import Callable

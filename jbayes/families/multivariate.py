@@ -81,7 +81,7 @@ class MultivariateNormal(Family):
 
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
         rows, matrices, d = statistics.summary(), self._matrices, self.mean.shape[1]
-        degrees, scatter = self._pooled(rows.count), 0
+        degrees, scatter = self._pooled(rows.count), jnp.zeros_like(matrices)
         if prior := rules.prior.get("mean"):
             degrees = self._pooled(rows.count + 1) + prior.df + d + 1
             scatter, rows = leading(prior.scale, matrices), prior.joined_with(rows, self.mean)

@@ -105,7 +105,7 @@ def kernel(family: Any, route: Route) -> Kernel:
 
 
 def _scores(family: Any, block: Array, wanted: Array, route: Route) -> Array:
-    """The `wanted` entries of `score_block`. The others might overflow, and make derivatives NaN."""
+    """The `wanted` entries of `score_block`. Others might overflow, and make derivatives NaN."""
     own = {name: p.value for name, p in family.parameters().items() if not p.shared}
 
     def one(values: dict[str, Array], wanted: Array) -> Array:
@@ -114,8 +114,8 @@ def _scores(family: Any, block: Array, wanted: Array, route: Route) -> Array:
         rows = jnp.where(wanted, block, block[..., wanted.argmax(), None])
         if (scores := component.score_block(rows, route)).shape != (1, len(wanted)):
             raise ValueError(
-                f"{type(family).__name__}.log_prob has shape {scores.shape[::-1]} for one component,"
-                " not (N, 1): whatever differs between components must be a jb.parameter"
+                f"{type(family).__name__}.log_prob has shape {scores.shape[::-1]}, not (N, 1), for "
+                "one component: whatever differs between components must be a jb.parameter"
             )
         return scores[0]
 

@@ -42,7 +42,7 @@ class Normal(Elementwise):
 
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
         rows = Moments(*(sums.reshape(self.mean.shape) for sums in statistics)).summary()
-        degrees, scatter = self._pooled(rows.count), 0
+        degrees, scatter = self._pooled(rows.count), jnp.zeros_like(self.variance)
         if prior := rules.prior.get("mean"):
             degrees = self._pooled(rows.count + 1) + 2 * leading(prior.shape, degrees) + 2
             scatter = 2 * leading(prior.scale, degrees)

@@ -59,7 +59,7 @@ class Log:
         return ~apart.any(axis=0)
 
     def blank(self, states: int, lanes: int, dtype: Any) -> Array:
-        """Messages that know nothing: predictions, with a row of `underflow` if there can be any."""
+        """Messages that know nothing: predictions, and a row of `underflow` if there can be any."""
         return jnp.zeros((states, lanes), dtype)
 
     def underflow(self, before: Array, prediction: Array, normalizer: Array) -> Array:
@@ -94,7 +94,7 @@ class MaxPlus(Log):
 
 
 class Scaled(Log):
-    """Probabilities, normalised at each step: several times faster, and right unless they underflow."""
+    """Probabilities, normalised at each step: several times faster, but they can underflow."""
 
     one = 1.0
     from_probability = to_probability = staticmethod(_same)  # type: ignore[assignment]

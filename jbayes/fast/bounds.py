@@ -62,7 +62,7 @@ def update_moments(
         return jax.tree.map(lambda total, lost, won: total + (won - lost), moments, lost, won)
 
     def afresh() -> tuple[Moments, Array]:
-        moments = all_moments(centers, *rows, device)
+        moments = all_moments(centers, x, weights, new, device)
         return moments, _spread(moments)
 
     changed = Flagged.of((new != old) & (weights > 0))
@@ -71,7 +71,8 @@ def update_moments(
     after = few.fold(transfer, moments, search_block(centers, len(x), device) // 4)
     cancelled = jnp.any(~(_spread(after) >= peak / 32) | (after.mass < moments.mass / 1024))
     kept = after, jnp.maximum(peak, _spread(after))
-    return *lax.cond(anywhere(many | cancelled), afresh, lambda: kept), changed.total
+    moments, peak = lax.cond(anywhere(many | cancelled), afresh, lambda: kept)
+    return moments, peak, changed.total
 
 
 def _spread(moments: Moments) -> Array:

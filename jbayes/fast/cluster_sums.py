@@ -1,6 +1,7 @@
 """Sums over each cluster's rows. They are taken about its centre, so offsets cost nothing."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -49,8 +50,8 @@ def _over_rows(term: Callable, centers: Array, rows: tuple, device: Device) -> A
 
 
 def all_moments(centers: Array, x: Array, weights: Array, labels: Array, device: Device) -> Moments:
-    rows = x, weights, labels
-    return _over_rows(lambda *block: block_moments(centers, *block, device), centers, rows, device)
+    term = partial(block_moments, centers, device=device)
+    return _over_rows(term, centers, (x, weights, labels), device)
 
 
 def total_inertia(centers: Array, x: Array, weights: Array, labels: Array, device: Device) -> Array:

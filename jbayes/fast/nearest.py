@@ -63,7 +63,7 @@ def exact_search(centers: Array, x: Array) -> Winners:
 
 
 def quick_search(centers: Array, device: Device) -> Callable[[Array], Winners]:
-    """A search by |x - c|^2 = |x|^2 + |c|^2 - 2 c.x, a matrix product, about a point among the centres.
+    """A search by |x - c|^2 = |x|^2 + |c|^2 - 2 c.x, a matrix product, about a central point.
 
     Its label may be wrong wherever the margin is not positive.
     """

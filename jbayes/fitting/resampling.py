@@ -34,7 +34,6 @@ from jbayes.numerics.checks import all_well, require_weights
 from jbayes.numerics.host import check_count
 from jbayes.numerics.status import Status
 from jbayes.numerics.struct import static
-from jbayes.verbs import run_job
 
 #: How far from a boundary a start is moved.
 _OPENING = 1e-2
@@ -69,7 +68,7 @@ def bootstrap(
     check_count(replicates, "replicates")
     fit, intake = receive_fit(fit, x, sample_weight=sample_weight, labels=labels, pad=False)
     data, schedule = _written_out(intake.data), Schedule(max_iter, True, progress)
-    fits = run_job(Bootstrap(fit.model, data, fit.options, tol, schedule, key, fit, replicates))
+    fits = Bootstrap(fit.model, data, fit.options, tol, schedule, key, fit, replicates).run()
     return fits.replace(model=fits.model.named_like(intake.family))
 
 

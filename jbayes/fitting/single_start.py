@@ -14,6 +14,7 @@ from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, Stepper
 from jbayes.fitting.options import Options, em_rules, read_options
 from jbayes.fitting.result import Fit, as_fit, judge
+from jbayes.jobs import Job
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, is_traced
 from jbayes.numerics.batching import grouped_under_vmap
@@ -22,7 +23,7 @@ from jbayes.numerics.host import as_scalar, check_count
 from jbayes.numerics.progress import ticker
 from jbayes.numerics.struct import static
 from jbayes.scoring import receive, unit_log_probs
-from jbayes.verbs import Job, run_job, verb
+from jbayes.verbs import verb
 
 #: What a step costs besides its rows.
 _OVERHEAD = 1 << 11
@@ -134,7 +135,7 @@ class EM(Job):
 
     def fit(self, named: Any) -> Fit:
         """Run it. The result gets the names and levels of the family `named`."""
-        fit = run_job(self)
+        fit = self.run()
         name_the_impossible(fit.log_likelihood, fit.model, self.data)
         return fit.replace(model=fit.model.named_like(named))
 

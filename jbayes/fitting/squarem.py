@@ -56,10 +56,10 @@ class Cycle(NamedTuple):
 def _extrapolate(model: Model, first: Array, second: Move, stride: Array, rules: Rules) -> Array:
     """Follow the change `first` and the move `second`, which ended at `model`. Stride 1 is that."""
     roots = second.start + (2 * stride - 1) * first + stride**2 * (second.change - first)
-    roots, values = model.split_vector(jnp.where(second.rising, TINY_ROOT, roots)), {}
+    parts, values = model.split_vector(jnp.where(second.rising, TINY_ROOT, roots)), {}
     for path, parameter in model.parameters().items():
         value, constraint = parameter.value, parameter.constraint
-        moved = constraint.from_root(roots[path], value, rules.mask(path, value))
+        moved = constraint.from_root(parts[path], value, rules.mask(path, value))
         # A jump may neither open a boundary that EM keeps shut nor shut one for good.
         shut = (constraint.margin(value) == 0) | (constraint.margin(moved) == 0)
         values[path] = rules.bounded(path, parameter, jnp.where(shut, value, moved))

@@ -4,6 +4,7 @@ Restarts take turns at three kinds: a k-means partition; k-means++ seeds under a
 of the columns; and plain k-means++ seeds with random probabilities. No kind finds every optimum.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -79,11 +80,14 @@ class Starts(NamedTuple):
     untie: bool
     device: Device
 
-    def draw(self, key: Array, count: int) -> Array:
-        """`count` starts, as vectors. One call draws all their numbers, for each compiles slowly."""
+    def draw(self, key: Array, first: Any, count: int) -> Array:
+        """`count` starts from number `first`, as vectors.
+
+        One call draws all their numbers, for each compiles slowly.
+        """
         k, columns = self.model.size, self._columns()
         entries = sum(value.size for value in self.neutral.family.values().values())
-        sizes = [len(columns), np.prod(trials_shape(k)), k * k + 1, entries]
+        sizes = [len(columns), math.prod(trials_shape(k)), k * k + 1, entries]
         uniforms = jax.random.uniform(key, (count, sum(sizes)), columns.dtype)
 
         def one(own: tuple[Array, Array]) -> Array:
@@ -91,7 +95,7 @@ class Starts(NamedTuple):
             return self._start(own[0], _Uniforms(stretch, seeds.reshape(k, -1), *others), columns)
 
         together = self.device.fits_at_once(k * columns.size) if self.device.wide else 1
-        return map_in_groups(one, (jnp.arange(count), uniforms), together)
+        return map_in_groups(one, (first + jnp.arange(count), uniforms), together)
 
     def _columns(self) -> Array:
         points = self.neutral.family.coordinates(self.excerpt.x, self.excerpt.weight)
@@ -170,7 +174,10 @@ class Starts(NamedTuple):
 
         steps, labels = jnp.asarray(_LLOYD_STEPS)[kind], jnp.zeros(columns.shape[1], jnp.int32)
         if self.excerpt.labels is not None:
-            centers, steps = _anchored(centers, self._members(self.excerpt.labels), columns), 0
+            centers, steps = (
+                _anchored(centers, self._members(self.excerpt.labels), columns),
+                0 * steps,
+            )
         labels = lax.fori_loop(0, steps + 1, lloyd_step, (centers, labels))[1]
         if getattr(self.model, "transition", None) is None or self.excerpt.labels is not None:
             return labels

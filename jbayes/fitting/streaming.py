@@ -58,7 +58,7 @@ def em_stream(
 def _conclude(
     model: Model, run: Run, rules: Rules, options: Options, totals: Any, labelled: bool
 ) -> Fit:
-    tally = Tally(*totals.astype(model.dtype), labelled)
+    tally = Tally(totals[0].astype(model.dtype), totals[1].astype(model.dtype), labelled)
     return as_fit(judge(model, run, rules, tally), model, model, options, tally)
 
 

@@ -12,7 +12,7 @@ from jbayes.numerics.arrays import ArrayLike, einsum, float_type
 from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap
 from jbayes.numerics.checks import require
 from jbayes.numerics.host import as_scalar, check_count, first_rows, padded_rows
-from jbayes.verbs import run_job, verb
+from jbayes.verbs import verb
 
 
 def fit(
@@ -39,7 +39,7 @@ def fit(
     check_count(max_iter, "max_iter", 0)
     x = as_points(x, "x", k)
     rows = padded_rows(x, sample_weight, k, (key, tol))
-    found = run_job(Runs(None, key, *rows, as_scalar(tol), k, restarts, max_iter))
+    found = Runs(None, key, *rows, as_scalar(tol), k, restarts, max_iter).run()
     return found.replace(labels=first_rows(found.labels, len(x)))
 
 
@@ -70,7 +70,7 @@ def lloyd(
     x = as_points(x, "x")
     centers = as_centers(centers, x)
     rows = padded_rows(x, sample_weight, len(centers), (centers, tol))
-    found = run_job(Runs(centers, None, *rows, as_scalar(tol), len(centers), 1, max_iter))
+    found = Runs(centers, None, *rows, as_scalar(tol), len(centers), 1, max_iter).run()
     return found.replace(labels=first_rows(found.labels, len(x)))
 
 

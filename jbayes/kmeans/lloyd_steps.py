@@ -1,4 +1,4 @@
-"""Lloyd's algorithm: give each row to its nearest centre, and move each centre to its rows' mean."""
+"""Lloyd's algorithm: give each row to its nearest centre, and move each to its rows' mean."""
 
 from typing import Any, NamedTuple
 
@@ -95,7 +95,7 @@ class Lloyd(NamedTuple):
         return all_moments(centers, *rows, self.device), state.peak, changed
 
     def _refill(self, centers: Array, empty: Array, labels: Array) -> Array:
-        """Move each empty centre to the row that is then worst served, if any is not at a centre."""
+        """Move each empty centre to the row that is then worst served, unless all are at centres."""
         x, device = self.x, self.device
 
         def move_one(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

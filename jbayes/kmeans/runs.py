@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jbayes.fast.cluster_sums import total_counts, total_inertia
 from jbayes.fast.devices import Device
+from jbayes.jobs import Job
 from jbayes.kmeans.inputs import OVERFLOW, checked_rows, checked_weights
 from jbayes.kmeans.lloyd_steps import Lloyd, State
 from jbayes.kmeans.seeding import seed_rows
@@ -16,7 +17,6 @@ from jbayes.numerics.batching import Queue, anywhere, grouped_under_vmap, side_b
 from jbayes.numerics.checks import all_well, require
 from jbayes.numerics.status import Result
 from jbayes.numerics.struct import static
-from jbayes.verbs import Job
 
 
 class Clustering(Result):
@@ -84,7 +84,7 @@ class Runs(Job):
 
     def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
         def member(job: Runs, state: Any, steps: Array, batch: int) -> tuple[Any, Array]:
-            return job._work_through(*state, steps, device)
+            return job._work_through(state, steps, device)
 
         size = max(runs_at_once(self.x, self.k, device) // self._together(device), 1)
         queue, done = grouped_under_vmap(member, size)(self, state, steps)
@@ -97,8 +97,8 @@ class Runs(Job):
         counts = total_counts(best.centers, self._lloyd(device).weights, labels, device)
         return best.replace(centers=centers, labels=labels, counts=counts)
 
-    def _work_through(self, sound: Array, queue: Queue, steps: Array, device: Device) -> Any:
-        lloyd, together = self._lloyd(device), self._together(device)
+    def _work_through(self, state: Any, steps: Array, device: Device) -> Any:
+        (sound, queue), lloyd, together = state, self._lloyd(device), self._together(device)
         x, weights = lloyd.x, lloyd.weights
 
         def starts(group: Array) -> Array:
@@ -124,4 +124,5 @@ class Runs(Job):
 
 
 def _outcome(run: State, inertia: Array) -> Clustering:
-    return Clustering(run.centers, run.winners.labels, inertia, None, run.status, run.iterations)  # type: ignore[arg-type]
+    counts = run.moments.mass  # until they are counted exactly
+    return Clustering(run.centers, run.winners.labels, inertia, counts, run.status, run.iterations)

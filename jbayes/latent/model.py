@@ -97,14 +97,14 @@ class Model(Parameterized):
         raise NotImplementedError
 
     def start_law(self, uniforms: Array, shares: Array, variety: Array, active: Array) -> dict:
-        """A start, from K^2 + 1 uniforms and the `shares` of rows. It visits only `active` labels."""
+        """A start, from K^2 + 1 uniforms and the `shares` of rows. Only `active` labels occur."""
         raise NotImplementedError
 
     def e_step(self, data: Dataset, device: Device, batch: int = 1) -> Callable[..., Statistics]:
         """Arrange the data once, for models like this one.
 
-        Returns `(model, gatherer) -> Statistics`, where the posterior is the model's, and the family
-        `gatherer` takes the statistics.
+        Returns `(model, gatherer) -> Statistics`, where the posterior is the model's, and the
+        family `gatherer` takes the statistics.
         """
         raise NotImplementedError
 

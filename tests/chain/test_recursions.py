@@ -4,7 +4,7 @@ import pytest
 from scipy import special, stats
 
 import jbayes as jb
-from jbayes import verbs
+from jbayes import programs
 from jbayes.fast.devices import GPU
 from tests import oracles
 from tests.oracles import close
@@ -77,7 +77,7 @@ def test_lanes_take_a_matrix_for_each_step():
 
 @pytest.mark.slow
 def test_the_shapes_of_a_gpu_give_the_same_numbers(monkeypatch):
-    monkeypatch.setattr(verbs, "CPU", GPU)
+    monkeypatch.setattr(programs, "CPU", GPU)
     for kind in KINDS:
         check_against_loop(random_chain(3, 6007, 5, kind))
 

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jbayes as jb
-from jbayes import verbs
+from jbayes import programs
 from jbayes.fast.devices import GPU
 from jbayes.fast.flagged import NO_ROW, Flagged
 from jbayes.kmeans import lloyd_steps
@@ -61,7 +61,7 @@ def test_shortcuts_do_not_change_the_steps(x64, n, d, k):
 @pytest.mark.parametrize("n", [1000, 3001], ids=["every-row", "skipping"])
 def test_the_shapes_of_a_gpu_take_the_same_steps(x64, monkeypatch, n):
     monkeypatch.setattr(lloyd_steps, "lloyd_skips", lambda *_: n > 1000)
-    monkeypatch.setattr(verbs, "CPU", GPU._replace(block_rows=(256, 512)))
+    monkeypatch.setattr(programs, "CPU", GPU._replace(block_rows=(256, 512)))
     assert_follows_the_plain_loop(n, 20, 12)
 
 

@@ -129,7 +129,9 @@ def _update_sequentially(
 ) -> Prior:
     pair, x, weights = _enter(prior, family, x, weights)
     _refuse_padding(family)
-    singles = jax.vmap(lambda *row: pair.summary_of(*row, device))(x[:, None], weights[:, None])
+    singles = jax.vmap(lambda x, weight: pair.summary_of(x, weight, device))(
+        x[:, None], weights[:, None]
+    )
     return pair.posterior(running(pair.merge, singles))
 
 

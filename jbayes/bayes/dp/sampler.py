@@ -18,6 +18,7 @@ from jbayes.bayes.dp.rows import SAMPLE_ROWS, Rows, deal
 from jbayes.bayes.dp.split_merge import split_or_merge
 from jbayes.fast.devices import Device
 from jbayes.fast.route import Route
+from jbayes.jobs import Job
 from jbayes.numerics.arrays import (
     ArrayLike,
     cast_floats,
@@ -36,7 +37,6 @@ from jbayes.numerics.progress import ticker
 from jbayes.numerics.status import Status
 from jbayes.numerics.struct import static
 from jbayes.priors import Gamma
-from jbayes.verbs import Job, run_job
 
 _SLOTS = 32
 #: Unless `thin` is given, the stored draws hold at most this many numbers.
@@ -103,7 +103,7 @@ def sample_posterior(
     plan = _Plan(draws, warmup, chains, max_clusters, thin, keep_labels, progress, complete)
     while True:
         plan = plan._replace(slots=min(plan.slots, 2 * len(x)))
-        posterior = run_job(Sampling(key, model, x, plan))
+        posterior = Sampling(key, model, x, plan).run()
         if is_traced(posterior) or np.asarray(posterior.status) != Status.FAILED:
             return posterior
         if not posterior.saturated:

@@ -48,7 +48,7 @@ class Prior(Struct):
         return self.replace(**{name: spread(name) for name in self.leaf_names})
 
     def against(self, batch: tuple[int, ...]) -> Self:
-        """The same laws, with leading axes that broadcast against an array of this `batch` shape."""
+        """The same laws, with leading axes that broadcast against an array of shape `batch`."""
         rank = max(len(batch), len(self.batch_shape()))
 
         def widened(name: str) -> Array:
