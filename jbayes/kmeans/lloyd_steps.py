@@ -95,7 +95,7 @@ class Lloyd(NamedTuple):
         return all_moments(centers, *rows, self.device), state.peak, changed
 
     def _refill(self, centers: Array, empty: Array, labels: Array) -> Array:
-        """Move each empty centre to the row that is then worst served, unless all are at centres."""
+        """Move each empty centre to the row that is then worst served, if any is off centre."""
         x, device = self.x, self.device
 
         def move_one(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
