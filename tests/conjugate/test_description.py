@@ -52,8 +52,8 @@ def test_normal_intervals_are_the_marginals_of_the_draws():
     close([low.variance, high.variance], stats.invgamma(4.5, scale=half).interval(0.8))
     close([low.mean, high.mean], stats.t(9, [1, -1], np.sqrt(half / 9)).interval(0.8))
     means, covariances = sample(KEY, WISHART, N)
-    averages(np.stack([means < low.mean, means > high.mean], axis=1), 0.1)
-    averages(np.diagonal(covariances, axis1=1, axis2=2) > high.variance, 0.1)
+    averages(np.stack([means < low.mean[None], means > high.mean[None]], axis=1), 0.1)
+    averages(np.diagonal(covariances, axis1=1, axis2=2) > high.variance[None], 0.1)
     averages(covariances, SCALE / 7)
     close(mean(WISHART).covariance, SCALE / 7)
 

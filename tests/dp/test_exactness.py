@@ -130,8 +130,13 @@ CASES = {
 
 @jit
 def sample_labels(model, x):
-    options = {"chains": CHAINS, "draws": DRAWS, "warmup": 30, "max_clusters": 7}
-    return jb.dp.sample_posterior(KEY, model, x, **options).labels
+    """Independent runs. The chains of one share a coin, which an error among them would miss."""
+
+    def run(key):
+        options = {"chains": 2, "draws": DRAWS // 2, "warmup": 30, "max_clusters": 7}
+        return jb.dp.sample_posterior(key, model, x, **options).labels.reshape(DRAWS, -1)
+
+    return jax.vmap(run)(jax.random.split(KEY, CHAINS))
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -165,6 +165,7 @@ class NormalWishart(Normals):
 
 def _log1p_determinant(matrices: Array) -> Array:
     """log det(I + matrices), accurate for small ones too: each pivot's excess over 1 is known."""
-    factor = cholesky(matrices + jnp.eye(matrices.shape[-1], dtype=matrices.dtype))
+    identity = jnp.eye(matrices.shape[-1], dtype=matrices.dtype)
+    factor = cholesky(matrices + jnp.broadcast_to(identity, matrices.shape))
     excess = diagonal(matrices) - jnp.square(jnp.tril(factor, -1)).sum(axis=-1)
     return jnp.log1p(excess).sum(axis=-1)
