@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,6 +19,8 @@ from jbayes.verbs import verb
 _FIRST_TURN, _TURN_SECONDS = 1 << 24, 0.5
 #: A job that cannot work through more numbers than this has no need to pause.
 _SHORT = 1 << 26
+#: Optimising a loop of steps this small costs more than some twenty runs of it would save.
+_TINY_STEP = 1 << 13
 _ALL_STEPS = 1 << 30
 
 
@@ -54,12 +57,12 @@ class Job(Struct):
             return _at_once(self)
 
         def stage(function: Callable, **arguments: Any) -> Call:
-            options = () if not brief else LIGHT if function is _advance else UNOPTIMIZED
-            return Call.of(function, {"job": self, **arguments}, options=options, poisons=False).on(
-                device
-            )
+            hot = function is _advance and self.step_size() > _TINY_STEP
+            options = (LIGHT if hot else UNOPTIMIZED) if brief else ()
+            call = Call.of(function, {"job": job, **arguments}, options=options, poisons=False)
+            return call.on(device)
 
-        device = call.device()
+        device, job = call.device(), self if brief else jax.tree.map(_placed, self)
         if not any(getattr(leaf, "committed", False) for leaf in call.leaves):
             _compile_together(stage)
         state, done, steps = stage(_begin).run(), False, _FIRST_TURN // self.step_size() + 1.0
@@ -69,6 +72,11 @@ class Job(Struct):
             growth = min(_TURN_SECONDS / (time.perf_counter() - started), 32)
             steps = min(max(steps * growth, 1), _ALL_STEPS)
         return stage(_finish, state=state).run()
+
+
+def _placed(leaf: Any) -> Any:
+    """On the device, so that it is not sent there again at every turn."""
+    return jax.device_put(leaf) if isinstance(leaf, np.ndarray) else leaf
 
 
 def _begin(job: Job, device: Device) -> Any:

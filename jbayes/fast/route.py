@@ -80,6 +80,11 @@ def choose_layout(route: Route, rows: int, period: int, states: int, plain: bool
     return Layout(rows, lanes, chunks * chunk if linked else length, chunk, linked)
 
 
+def batch_of_refits(replicates: int, rows: int, device: Device) -> int:
+    """The batch that a bootstrap's layout is chosen for. A small one would not repay the lanes."""
+    return replicates if device.wide or replicates * rows > 1 << 15 else 1
+
+
 class Kernel(NamedTuple):
     """A family at work on blocks whose row axis is last, with its set-up done once."""
 

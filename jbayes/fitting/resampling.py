@@ -11,6 +11,7 @@ from jax import Array
 from jbayes.data.dataset import Dataset
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
+from jbayes.fast.route import batch_of_refits
 from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, Stepper
 from jbayes.fitting.options import with_floors
@@ -161,7 +162,9 @@ class Bootstrap(EM):
         def refit(steps: Array, key: Array, run: Run) -> tuple[Run, Array, Outcome]:
             data, whole = self._drawn(key, model, stepper.device)
             rules = with_floors(stepper.rules, model, take_excerpt(model, data), self.options.floor)
-            e_step = stepper.e_step(data, self.replicates)
+            e_step = stepper.e_step(
+                data, batch_of_refits(self.replicates, data.size, stepper.device)
+            )
             run = stepper._replace(rules=rules).iterate(e_step, run, steps)
             outcome = judge(model, run, rules, tally)
             status = jnp.where(whole | run.failed, outcome.status, int(Status.DEGENERATE))

@@ -107,18 +107,23 @@ class Runs(Job):
             keys = slice_rows(jax.random.split(self.key, self.restarts), group * together, together)
             return side_by_side(lambda key: seed_rows(key, x, weights, self.k, device), keys)
 
-        def outcome(run: State) -> Clustering:
-            return _outcome(run, total_inertia(run.centers, x, weights, run.winners.labels, device))
+        def inertia(run: State) -> Array:
+            return total_inertia(run.centers, x, weights, run.winners.labels, device)
+
+        def better(group: Array, runs: State, best: Clustering) -> Clustering:
+            found = side_by_side(lambda run: _outcome(run, inertia(run)), runs)
+            found = take(found, found.inertia.argmin() if together > 1 else 0)
+            wins = runs.done.all() & ((found.inertia < best.inertia) | (group == 0))
+            return select(wins, found, best)
 
         def work(group: Array, runs: State, best: Clustering, steps: Array) -> tuple:
             fresh = (runs.iterations == 0).all()
             drawn = lax.cond(anywhere(fresh), lambda: starts(group), lambda: runs.centers)
             runs = runs._replace(centers=jnp.where(fresh, drawn, runs.centers))
             runs = side_by_side(lambda run: lloyd.iterate(run, steps), runs)
-            found, over = side_by_side(outcome, runs), runs.done.all()
-            found = take(found, found.inertia.argmin() if together > 1 else 0)
-            better = over & ((found.inertia < best.inertia) | (group == 0))
-            return runs, over, select(better, found, best), self._unstarted(lloyd, sound)
+            over = runs.done.all()
+            best = lax.cond(anywhere(over), better, lambda *_: best, group, runs, best)
+            return runs, over, best, self._unstarted(lloyd, sound)
 
         return queue.work_through(work, ceiling(self.restarts, together), steps)
 
