@@ -191,9 +191,8 @@ class _Members:
         content = self.take(f"{number}.npy")
         member, npy = io.BytesIO(content), np.lib.format
         first = npy.read_magic(member) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-            member
-        )
+        read_header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+        shape, _, dtype = read_header(member)
         if not dtype.itemsize or math.prod(shape) * dtype.itemsize != len(content) - member.tell():
             raise ValueError(f"the size of {number}.npy is not that of its shape {shape}")
         return npy.read_array(io.BytesIO(content), allow_pickle=False)

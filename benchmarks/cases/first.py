@@ -55,9 +55,8 @@ def dynamax(_: Any) -> Trial:
 
     def run() -> Any:
         model, x = PoissonHMM(3, 1), jax.numpy.asarray(earthquakes()[:, None], float)
-        return model.fit_em(*model.initialize(jax.random.key(0)), x, num_iters=100, verbose=False)[
-            1
-        ]
+        start = model.initialize(jax.random.key(0))
+        return model.fit_em(*start, x, num_iters=100, verbose=False)[1]
 
     return Trial(run, lambda _: {})
 

@@ -153,10 +153,8 @@ def _bucketed(data: Dataset, units: int, sequential: bool, k: int, short: bool) 
     stays = rows > FEW_ROWS or cells > _FEW_CELLS or any(len(x.devices()) > 1 for x in on_device)
     if rows > _MOST_PADDED or (on_device and stays):
         return data
-    size, units = (
-        padded_size(rows, k * (cells // rows + k * sequential)),
-        1 << (units - 1).bit_length(),
-    )
+    size = padded_size(rows, k * (cells // rows + k * sequential))
+    units = 1 << (units - 1).bit_length()
     if short:  # All short `Sequences` have one shape, however many they are.
         data, size, units = data.concatenated(), PLAIN_ROWS, max(units, PLAIN_ROWS)
     data = padded(data, size, units, sequential)

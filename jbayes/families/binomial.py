@@ -75,9 +75,8 @@ class Binomial(Elementwise):
 
     def sample(self, key: Array, labels: Array) -> Array:
         probs = self.probs[labels]
-        return jax.random.binomial(key, jnp.broadcast_to(self.trials, probs.shape), probs).astype(
-            int
-        )
+        trials = jnp.broadcast_to(self.trials, probs.shape)
+        return jax.random.binomial(key, trials, probs).astype(int)
 
     def cdf(self, x: Array) -> Array:
         return self._tail(x, upper=False)

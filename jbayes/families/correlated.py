@@ -24,12 +24,9 @@ def complete_rows(mean: Array, whitener: Array, device: Device) -> Kernel:
     def score(x: Array) -> Array:
         def one(mean: Array, whitener: Array, constant: Array) -> Array:
             gap = x - mean[:, None]
-            z = (
-                add_up(whitener.T[:, :, None] * gap[:, None])
-                if d <= _FEW
-                else matmul(whitener, gap)
-            )
-            return constant - add_up(z * z) / 2
+            if d > _FEW:
+                return constant - add_up(matmul(whitener, gap) ** 2) / 2
+            return constant - add_up(add_up(whitener.T[:, :, None] * gap[:, None]) ** 2) / 2
 
         return each_component(one, (mean, whitener, constant), x.size, device)
 

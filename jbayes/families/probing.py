@@ -164,6 +164,5 @@ def spikes(family: Any, counts: Array, rules: Rules) -> tuple[Array, Array]:
 def are_free(family: Any, rules: Rules) -> Array:
     """`(K,)`: whether a fit may change anything in a component."""
     own = ((path, p) for path, p in family.parameters().items() if not p.shared)
-    return jnp.hstack([by_column(~(rules.mask(k, p.value) | p.padding)) for k, p in own]).any(
-        axis=1
-    )
+    free = [by_column(~(rules.mask(path, p.value) | p.padding)) for path, p in own]
+    return jnp.hstack(free).any(axis=1)

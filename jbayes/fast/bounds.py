@@ -31,10 +31,8 @@ def relabel(winners: Winners, centers: Array, moves: Array, x: Array, device: De
     losses = lengths + jnp.where(longest, jnp.where(longest, 0, lengths).max(), lengths.max())
     margins = winners.margins * (1 - jnp.finfo(x.dtype).eps) - fetch(losses, winners.labels)
     winners, size = Winners(winners.labels, margins), search_block(centers, len(x), device)
-    exact, expands = (
-        partial(exact_search, centers),
-        distances_expand(len(centers), x, device),
-    )
+    exact = partial(exact_search, centers)
+    expands = distances_expand(len(centers), x, device)
     search = quick_search(centers, device) if expands else exact
 
     def search_all() -> Winners:

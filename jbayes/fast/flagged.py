@@ -42,10 +42,8 @@ class Flagged(NamedTuple):
             done, first, state = carry
             breaks = lax.dynamic_slice_in_dim(ends, first, size) - done
             entries = first + jnp.cumsum(jnp.zeros(size + 1, jnp.int32).at[breaks].add(1))
-            ranks, group = (
-                done + jnp.arange(size, dtype=jnp.int32),
-                fetch(self.groups, entries[:-1]),
-            )
+            ranks = done + jnp.arange(size, dtype=jnp.int32)
+            group = fetch(self.groups, entries[:-1])
             place = _place_from_end(fetch(self.flags, group), fetch(ends, entries[:-1]) - ranks)
             rows = jnp.where(ranks < self.total, _GROUP * group + place, NO_ROW)
             return done + size, entries[-1], function(state, lax.optimization_barrier(rows))

@@ -115,11 +115,9 @@ class Track(Struct):
             widths = [(0, (size - n) * (i == axis), 0) for i, n in enumerate(array.shape)]
             return lax.pad(array, jnp.asarray(padding, array.dtype), widths)
 
-        (_, lanes, length, chunk, *_), chunks, rest = (
-            self.layout,
-            self.layout.chunks,
-            array.shape[1:],
-        )
+        _, lanes, length, chunk, *_ = self.layout
+        chunks = self.layout.chunks
+        rest = array.shape[1:]
         array = pad(pad(array, 0, lanes * length).reshape(lanes, length, *rest), 1, chunks * chunk)
         return jnp.moveaxis(array.reshape(lanes, chunks, chunk, *rest), (2, 0), (-2, -1))
 

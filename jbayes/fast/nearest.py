@@ -131,7 +131,8 @@ def all_labels(centers: Array, x: Array, device: Device, dtype: DTypeLike = jnp.
 
 def all_distances(centers: Array, x: Array, labels: Array, device: Device) -> Array:
     """The squared distance from each row to the centre that its label names."""
-    size = summing_route(centers, device).block
-    return map_slices(
-        lambda own: squared_lengths(own[0] - fetch(centers, own[1])), (x, labels), size
-    )
+
+    def distances(rows: tuple[Array, Array]) -> Array:
+        return squared_lengths(rows[0] - fetch(centers, rows[1]))
+
+    return map_slices(distances, (x, labels), summing_route(centers, device).block)

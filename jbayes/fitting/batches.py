@@ -86,11 +86,9 @@ class Source:
         for data in self._read():
             n, lengths = data.shape[0], data.period if data.lengths is None else data.lengths
             units = n if data.lengths is None else len(data.lengths)
-            self.rows, self.units, self.all_rows = (
-                max(self.rows, n),
-                max(self.units, units),
-                self.all_rows + n,
-            )
+            self.rows = max(self.rows, n)
+            self.units = max(self.units, units)
+            self.all_rows = self.all_rows + n
             self.complete &= data.complete
             self.labelled |= data.labels is not None
             self.weighted |= data.weight is not None

@@ -127,10 +127,8 @@ class _Surface(NamedTuple):
 
     def is_level(self, state: _State, tol: Array) -> Array:
         # A mean's coordinate is in the start's standard deviations, which may be far off by now.
-        now, (model, then) = (
-            self.model_at(state.theta).units(self.rules),
-            (self.chart.model, self.chart.units),
-        )
+        now = self.model_at(state.theta).units(self.rules)
+        model, then = self.chart.model, self.chart.units
         ratios = {
             k: now[k] / then[k] if p.constraint is REAL else 1
             for k, p in model.parameters().items()
@@ -215,10 +213,8 @@ class Ascent(EM):
             return state.theta + updates, memory
 
         # The first trip only scores the start, so that the gradient is compiled here once.
-        optimizer, first = (
-            _serving(self.optimizer, state.theta),
-            anywhere((state.steps < 0) & ~state.failed),
-        )
+        optimizer = _serving(self.optimizer, state.theta)
+        first = anywhere((state.steps < 0) & ~state.failed)
         theta, memory = lax.cond(first, lambda: (state.theta, state.memory), move)
         evaluate = functools.partial(jax.value_and_grad(loss), theta)
         if self.optimizer is not _lbfgs():

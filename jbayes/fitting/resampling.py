@@ -158,14 +158,12 @@ class Bootstrap(EM):
     def proceed(self, stepper: Stepper, progress: Any, steps: Array) -> tuple[Any, Array]:
         (fresh, queue), model, together = progress, stepper.model, self.together(stepper.device)
         tally, keys = self.data.tally(model.dtype), jax.random.split(self.key, self.replicates)
+        batch = batch_of_refits(self.replicates, self.data.size, stepper.device)
 
         def refit(steps: Array, key: Array, run: Run) -> tuple[Run, Array, Outcome]:
             data, whole = self._drawn(key, model, stepper.device)
             rules = with_floors(stepper.rules, model, take_excerpt(model, data), self.options.floor)
-            e_step = stepper.e_step(
-                data, batch_of_refits(self.replicates, data.size, stepper.device)
-            )
-            run = stepper._replace(rules=rules).iterate(e_step, run, steps)
+            run = stepper._replace(rules=rules).iterate(stepper.e_step(data, batch), run, steps)
             outcome = judge(model, run, rules, tally)
             status = jnp.where(whole | run.failed, outcome.status, int(Status.DEGENERATE))
             return run, run.is_over(self.tol), outcome._replace(status=status)

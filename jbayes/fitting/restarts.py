@@ -168,10 +168,8 @@ class Restarts(EM):
         if self.distinct * max(one_start, 1 << 14) <= _DRAWN_AHEAD:
             starts = self._draw(model, rules, excerpt, device)(self.key, 0, self.distinct)
             source = _Source(starts, None, source.ok)
-        runs, no_rival = (
-            self._runs(model, rules, source, 0, device),
-            jnp.full((), -jnp.inf, model.dtype),
-        )
+        runs = self._runs(model, rules, source, 0, device)
+        no_rival = jnp.full((), -jnp.inf, model.dtype)
         endings = repeated(take(runs, 0).ending(), self.distinct)
         return model, rules, (source, Queue(jnp.int32(0), runs, (no_rival, endings)))
 

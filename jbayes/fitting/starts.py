@@ -107,9 +107,8 @@ class Starts(NamedTuple):
         rules, given = self.rules.under(model.family_field), _set_values(model)
         untie, tied = self.untie and is_located(model.family), None
         if is_located(model.family):
-            labels = neutral.family.score_block(rows_last(self.excerpt.x), self._route).argmax(
-                axis=0
-            )
+            scores = neutral.family.score_block(rows_last(self.excerpt.x), self._route)
+            labels = scores.argmax(axis=0)
         else:
             labels = self._partition(index, uniforms, columns)
         if untie:
@@ -168,24 +167,19 @@ class Starts(NamedTuple):
             centers = jnp.where(self.active[:, None], state[0], state[0][:1])  # Copies lose ties.
             labels = nearest_labels(centers, columns, self.device)
             members = self._members(labels)
-            return divide(
-                matmul(members, columns.T), members.sum(1, keepdims=True), centers
-            ), labels
+            means = divide(matmul(members, columns.T), members.sum(1, keepdims=True), centers)
+            return means, labels
 
         steps, labels = jnp.asarray(_LLOYD_STEPS)[kind], jnp.zeros(columns.shape[1], jnp.int32)
         if self.excerpt.labels is not None:
-            centers, steps = (
-                _anchored(centers, self._members(self.excerpt.labels), columns),
-                0 * steps,
-            )
+            centers = _anchored(centers, self._members(self.excerpt.labels), columns)
+            steps = 0 * steps
         labels = lax.fori_loop(0, steps + 1, lloyd_step, (centers, labels))[1]
         if getattr(self.model, "transition", None) is None or self.excerpt.labels is not None:
             return labels
         # A given chain may run one way, so some starts number the states by time.
-        members, progress = (
-            self._members(labels),
-            self.data.progress(self.excerpt.rows, columns.dtype),
-        )
+        members = self._members(labels)
+        progress = self.data.progress(self.excerpt.rows, columns.dtype)
         rank = jnp.argsort(jnp.argsort(divide(matmul(members, progress), members.sum(axis=1))))
         by_time = jnp.where(kind == 0, rank[labels], (len(rank) * progress).astype(rank.dtype))
         return jnp.where((index < 2) | (index % 6 == 3), by_time.astype(labels.dtype), labels)

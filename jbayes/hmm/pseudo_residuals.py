@@ -55,10 +55,8 @@ def _residuals(key: Array | None, model: HMM, data: Dataset, device: Device) -> 
     chain, stream = model.chain_and_stream(data, device)
     before = jnp.roll(chains.beliefs(chain, stream), 1, axis=0)
     probs = jnp.where(stream.steps.first[:, None], chain.initial, matmul(before, chain.transition))
-    x, size = (
-        stream.steps.rows.x,
-        device.rows_per_block(32 * model.size * model.family.width(stream.route)),
-    )
+    x = stream.steps.rows.x
+    size = device.rows_per_block(32 * model.size * model.family.width(stream.route))
     return data.unflat(map_blocks(for_block, (x, _places(key, x), probs), size))
 
 

@@ -108,8 +108,7 @@ class Lloyd(NamedTuple):
         def move_all() -> Array:
             nearest = all_labels(centers, x, device, labels.dtype)
             distances = jnp.where(self.weights > 0, all_distances(centers, x, nearest, device), 0)
-            return lax.while_loop(lambda c: anywhere(c[1]), move_one, (centers, empty, distances))[
-                0
-            ]
+            start = centers, empty, distances
+            return lax.while_loop(lambda carry: anywhere(carry[1]), move_one, start)[0]
 
         return lax.cond(anywhere(empty), move_all, lambda: centers)

@@ -92,10 +92,8 @@ class HMM(Model):
         stay, even = 0.9 * (1 - variety**2 * uniforms[0]), even / even.sum()
         moves = SIMPLEX.blur(uniforms[1:].reshape(k, k), jnp.tile(even, (k, 1)), shares, variety)
         moves = SIMPLEX.share_out(moves, 0 * moves, ~active[None])
-        return {
-            "initial": even,
-            "transition": stay * jnp.eye(k, dtype=even.dtype) + (1 - stay) * moves,
-        }
+        transition = stay * jnp.eye(k, dtype=even.dtype) + (1 - stay) * moves
+        return {"initial": even, "transition": transition}
 
     def chain(self, route: Route) -> Chain:
         model = self.with_values({})  # so that a stationary start passes its gradient on
@@ -131,9 +129,8 @@ class HMM(Model):
                 starts = jnp.where(steps.first, shares, 0).sum(axis=1)
                 return starts, moves, gather(steps.rows.x, shares)
 
-            total, (starts, moves, sums) = chains.run_smoother(
-                model.chain(route), track, of_chunk, add=True
-            )
+            chain = model.chain(route)
+            total, (starts, moves, sums) = chains.run_smoother(chain, track, of_chunk, add=True)
             law = {"initial": starts, "transition": moves}
             return Statistics(total, starts + moves.sum(axis=0), law, sums)
 

@@ -78,10 +78,8 @@ class Mixture(Model):
                 found = one_pass(model, fast, fast)
                 return found._replace(family=finish(found.family))
 
-            unmoved = (model.family.as_vector() == gatherer.as_vector()).all()
-            return fast_or_exact(
-                accurate & unmoved, expanded, lambda: one_pass(model, exact, other)
-            )
+            safe = accurate & (model.family.as_vector() == gatherer.as_vector()).all()
+            return fast_or_exact(safe, expanded, lambda: one_pass(model, exact, other))
 
         return expect
 

@@ -159,18 +159,12 @@ class Model(Parameterized):
 
     def first(self, size: int) -> Self:
         """The model of the first `size` components, if the others are never visited."""
-        own = {
-            k: first_rows(p.value, size)
-            for k, p in self.family.parameters().items()
-            if not p.shared
-        }
-        law = {
-            name: first_rows(getattr(self, name), size, len(shape))
-            for name, shape in self.law_shapes().items()
-        }
-        return self.with_family(self.family.with_values(own)).replace(
-            **law, **{self.size_field: size}
-        )
+        axes = {name: len(shape) for name, shape in self.law_shapes().items()}
+        law = {name: first_rows(getattr(self, name), size, n) for name, n in axes.items()}
+        parameters = self.family.parameters().items()
+        own = {path: first_rows(p.value, size) for path, p in parameters if not p.shared}
+        model = self.with_family(self.family.with_values(own))
+        return model.replace(**law, **{self.size_field: size})
 
     def take_in(self, x: Any, *others: Any, **options: Any) -> tuple[Self, Intake]:
         """Read `x` on the host. Nothing is padded if the model or `others` are traced.
@@ -220,8 +214,6 @@ class Model(Parameterized):
         for name, shape in self.law_shapes().items():
             value = getattr(self, name)
             if value is not None and np.shape(value) != shape:
-                batch = np.ndim(value) > len(shape)
-                hint = (
-                    ": a verb takes one model, so map over a batch with jax.vmap" if batch else ""
-                )
+                batch = ": a verb takes one model, so map over a batch with jax.vmap"
+                hint = batch if np.ndim(value) > len(shape) else ""
                 raise ValueError(f"{name} has shape {np.shape(value)}, not {shape}{hint}")

@@ -27,9 +27,8 @@ def ascend(value: Array, counts: Array, extra: Callable[[Array], Array], fixed: 
     def attempt(stride: Array) -> tuple[Array, Array]:
         moved = jnp.where(fixed, value, (1 - stride) * value + stride * target)
         ratio = log(moved / jnp.where(value > 0, value, 1))
-        return moved, jnp.where((counts > 0) & (moved > 0), counts * ratio, 0).sum() + extra(
-            moved
-        ) - before
+        gain = jnp.where((counts > 0) & (moved > 0), counts * ratio, 0).sum()
+        return moved, gain + extra(moved) - before
 
     moved, gains = lax.map(attempt, jnp.asarray(_STRIDES, value.dtype))
     uphill = gains >= -4 * jnp.finfo(value.dtype).eps * (counts.sum() + jnp.abs(before))

@@ -61,7 +61,7 @@ def gram(left: Array, right: Array) -> Array:
     return lax.optimization_barrier(matmul(right, left.T)).T
 
 
-def ceiling(top: int, bottom: int) -> int:
+def ceiling(top: Any, bottom: int) -> int:
     """`top / bottom`, rounded up."""
     return -(-top // bottom)
 

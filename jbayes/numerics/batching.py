@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jbayes.numerics.arrays import even_size, num_rows, take
+from jbayes.numerics.arrays import ceiling, even_size, num_rows, take
 from jbayes.numerics.sharding import on_each_device
 
 R = TypeVar("R")
@@ -32,7 +32,7 @@ def map_in_groups(function: Callable[[Any], R], batch: Any, size: int) -> R:
         return lax.map(function, batch)
     if size >= n:
         return jax.vmap(function)(batch)
-    groups = -(-n // size)
+    groups = ceiling(n, size)
     members = jnp.minimum(jnp.arange(groups * even_size(n, size, 8)), n - 1).reshape(groups, -1)
     results = lax.map(jax.vmap(function), take(batch, members))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], results)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jbayes.numerics.arrays import ArrayLike, float_type, is_traced, num_rows
+from jbayes.numerics.arrays import ArrayLike, ceiling, float_type, is_traced, num_rows
 from jbayes.numerics.rounding import refuse_lost_spread
 from jbayes.tables.cells import as_number, is_missing
 from jbayes.tables.columns import Column, as_column
@@ -56,7 +56,7 @@ def padded_size(rows: int, cost: int) -> int:
     if rows <= FEW_ROWS and doubled * cost <= _CHEAP:
         return doubled
     step = 1 << max(rows.bit_length() - 4, 5)
-    return max(-(-rows // step), 1) * step
+    return max(ceiling(rows, step), 1) * step
 
 
 def padded_rows(x: Any, weights: Any, cost: int, others: Any = None) -> tuple[Any, Any]:
@@ -73,10 +73,8 @@ def padded_rows(x: Any, weights: Any, cost: int, others: Any = None) -> tuple[An
             )
     if isinstance(x, jax.Array) or n > 2 * FEW_ROWS or is_traced((weights, others)):
         return x, weights
-    size, weights = (
-        padded_size(n, cost + math.prod(x.shape[1:])),
-        np.ones(n, bool) if weights is None else weights,
-    )
+    size = padded_size(n, cost + math.prod(x.shape[1:]))
+    weights = np.ones(n, bool) if weights is None else weights
     return extended(x, size, None if n else np.nan), extended(weights, size, 0)
 
 

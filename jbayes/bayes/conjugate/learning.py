@@ -100,10 +100,8 @@ def _call(
 
 def _enter(prior: Prior, family: Family, x: Array, weights: Array) -> tuple[Pair, Array, Array]:
     dtype = float_type(prior, x)
-    x, weights = (
-        x.astype(dtype),
-        jnp.ones(len(x), dtype) if weights is None else weights.astype(dtype),
-    )
+    x = x.astype(dtype)
+    weights = jnp.ones(len(x), dtype) if weights is None else weights.astype(dtype)
     pair = pair_up(prior, family, x)
     require_weights(weights)
     return pair, x, weights

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jbayes.bayes.dp.model import Posterior
 from jbayes.fast.blocks import map_blocks
 from jbayes.fast.devices import Device
-from jbayes.numerics.arrays import select
+from jbayes.numerics.arrays import ceiling, select
 from jbayes.verbs import verb
 
 #: By default a summary compares as many draws as hold this many labels, but from 8 to 512.
@@ -81,10 +81,8 @@ def _best_moves(
     def best(block: tuple[Array, Array]) -> tuple[Array, Array]:
         own, labels = block
         each = jnp.arange(len(tables))[:, None]
-        saving = staying[each, labels, own].mean(axis=0)[:, None] - joining[each, labels].mean(
-            axis=0
-        )
-        saving = jnp.where(own[:, None] == jnp.arange(slots)[None], 0, saving)
+        stay, join = staying[each, labels, own].mean(axis=0), joining[each, labels].mean(axis=0)
+        saving = jnp.where(own[:, None] == jnp.arange(slots)[None], 0, stay[:, None] - join)
         return saving.argmax(axis=1).astype(own.dtype), saving.max(axis=1)
 
     return map_blocks(best, (partition, draws.T), device.rows_per_block(len(tables) * slots))
@@ -121,7 +119,7 @@ def summary_partition(posterior: Posterior, *, draws: int | None = None, device:
         share = jnp.where(better, jnp.minimum(2 * share, 1), jnp.where(limit > 1, share / 4, 0))
         return rounds + 1, share, *select(better, (moved, after), (partition, present))
 
-    candidates = labels[:: -(-len(labels) // _CANDIDATES)]
+    candidates = labels[:: ceiling(len(labels), _CANDIDATES)]
     base = tables(candidates[0])
     start = candidates[lax.map(lambda labels: _excess(tables(labels), base), candidates).argmin()]
     state = 0, jnp.ones((), base.dtype), start, tables(start)

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jbayes.bayes.conjugate.pair import Pair
 from jbayes.fast.route import Route
+from jbayes.numerics.arrays import ceiling
 from jbayes.numerics.struct import Struct, static
 
 #: The rows in the shortest prefix that the sampler works on.
@@ -47,7 +48,7 @@ class Rows(Struct):
         if len(labels) == 1:
             return one(0, key, labels)
         zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, 0, key, labels)[1])
-        return lax.fori_loop(0, -(-seen // size), add, (labels, zero))
+        return lax.fori_loop(0, ceiling(seen, size), add, (labels, zero))
 
 
 def deal(key: Array, x: Array, most: int) -> tuple[Array, Array, Array]:
@@ -59,10 +60,10 @@ def deal(key: Array, x: Array, most: int) -> tuple[Array, Array, Array]:
     Returns the blocks, a mask of the places in them that hold a row, and each row's place.
     """
     n = len(x)
-    samples = -(-n // SAMPLE_ROWS)
-    runs = -(-n // samples)
-    blocks = -(-samples * runs // most)
-    size = -(-samples * runs // blocks)
+    samples = ceiling(n, SAMPLE_ROWS)
+    runs = ceiling(n, samples)
+    blocks = ceiling(samples * runs, most)
+    size = ceiling(samples * runs, blocks)
     start = jax.random.randint(key, (runs,), 0, samples) if samples > 1 else jnp.zeros(runs, int)
     run, step = jnp.divmod(jnp.arange(n), samples)
     places = (start[run] + step) % samples * runs + run

@@ -219,15 +219,11 @@ class Sampling(Job):
         def draw(now: _Progress) -> _Progress:
             """A pause during the warm-up writes a first draw, which the real one replaces."""
             sweeps = jnp.minimum(jnp.maximum(now.sweeps, self.unrecorded) + 1, pause)
-            chains, index = (
-                lax.fori_loop(now.sweeps, sweeps, sweep, now.chains),
-                sweeps - 1 - self.unrecorded,
-            )
+            chains = lax.fori_loop(now.sweeps, sweeps, sweep, now.chains)
+            index = sweeps - 1 - self.unrecorded
             trace, stored = jax.vmap(self._describe, (0, None))(chains, places)
-            going, index = (
-                now.going & ~((index >= 0) & self._is_full(trace[0])),
-                jnp.maximum(index, 0),
-            )
+            going = now.going & ~((index >= 0) & self._is_full(trace[0]))
+            index = jnp.maximum(index, 0)
             written = write(now.traces, trace, index), write(now.stored, stored, index // thin)
             return _Progress(sweeps, going, chains, *written)
 
