@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import signal
 import weakref
 
 import jax
@@ -132,7 +131,7 @@ def test_an_interrupt_is_met_between_turns(monkeypatch):
     def interrupted(call):
         turns.append(call.form.function)
         if turns.count(jobs._advance) == 3:
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt
         return run(call)
 
     monkeypatch.setattr(programs.Call, "run", interrupted)

@@ -65,7 +65,8 @@ def recursions(model, data, device):
 @DEVICES
 @pytest.mark.parametrize("layout", LENGTHS)
 @pytest.mark.slow
-def test_lanes(layout, device):
+def test_lanes(layout, device, monkeypatch):
+    monkeypatch.setattr("jbayes.fast.route.PLAIN_ROWS", 3000)
     x = jb.sequences(draw(FAMILIES["diagonal"], 3000, gaps=0.1), LENGTHS[layout])
     run = jax.jit(recursions, static_argnums=2)
     # The second chain never forgets, and its far states underflow: the exact route takes over.

@@ -2,7 +2,8 @@
 
 A pass over the rows gathers the weighted log-likelihood at a trial point, with its slope and its
 curvature. If the trial is no worse than the best point so far, it takes its place, and the damping
-falls. Otherwise the damping rises, which shortens the next step and turns it uphill.
+falls. Otherwise the damping rises, which shortens the next step and turns it uphill. It rises most
+in the entries that overshot, so that one which rests on a kink does not hold the others back.
 """
 
 from collections.abc import Callable
@@ -129,6 +130,8 @@ class Memory(NamedTuple):
     step: Steps
     gained: Array
     damping: Array
+    #: The share of its natural unit in which each entry is damped.
+    trust: Steps
 
 
 def nothing_yet(family: Any) -> Memory:
@@ -136,7 +139,8 @@ def nothing_yet(family: Any) -> Memory:
     (k, p), s, zero = zeros.own.shape, len(zeros.shared), jnp.zeros((), zeros.own.dtype)
     curvature = Steps(jnp.zeros((k, p, p + s), zero.dtype), jnp.zeros((s, s), zero.dtype))
     expansion = Expansion(zeros.own[:, 0], zero - jnp.inf, zeros, curvature)
-    return Memory(family, expansion, zeros, zero, zero + 10 * _DAMPING)
+    trust = jax.tree.map(jnp.ones_like, zeros)
+    return Memory(family, expansion, zeros, zero, zero + 10 * _DAMPING, trust)
 
 
 def improve(trial: Any, found: Expansion, rules: Rules, memory: Memory) -> tuple:
@@ -151,17 +155,31 @@ def improve(trial: Any, found: Expansion, rules: Rules, memory: Memory) -> tuple
     accepted = (gain > rounding) | ((gain > -rounding) & ~overshot)
     best, expansion = select(accepted, (trial, found), (memory.best, before))
     gained = memory.gained + jnp.where(accepted & (gain < jnp.inf), gain, 0)
-    damping = jnp.where(accepted, memory.damping / 10, jnp.maximum(10 * memory.damping, _DAMPING))
+    damping, trust = select(
+        accepted, (memory.damping / 10, memory.trust), _more_cautious(memory, found.slope)
+    )
 
-    step = _newton_step(best, expansion, rules, damping)
+    step = _newton_step(best, expansion, rules, damping, trust)
     # The first step is always tried, and later ones while they promise much beside the earlier.
     worthwhile = expansion.slope.dot(step) > jnp.maximum(gained / 100, rounding)
     again = worthwhile | ~accepted | (gain == jnp.inf)
     # A start below a floor is no rival, however well it scores.
     allowed = _bounded(best, best, rules)
     value = jnp.where((allowed.as_vector() == best.as_vector()).all(), expansion.value, -jnp.inf)
-    memory = Memory(allowed, expansion._replace(value=value), step, gained, damping)
+    memory = Memory(allowed, expansion._replace(value=value), step, gained, damping, trust)
     return allowed, _bounded(best, step.taken_from(best), rules), memory, again
+
+
+def _more_cautious(memory: Memory, slope: Steps) -> tuple[Array, Steps]:
+    """The damping and the trust after a step has failed, and ended at this `slope`."""
+
+    def overshot(step: Array, before: Array, after: Array) -> Array:
+        return after * step < -abs(before * step) / 2
+
+    blamed = jax.tree.map(overshot, memory.step, memory.expansion.slope, slope)
+    growth = jnp.where(blamed.own.any() | blamed.shared.any(), 2, 10)
+    trust = jax.tree.map(lambda old, less: jnp.where(less, old / 5, old), memory.trust, blamed)
+    return jnp.maximum(growth * memory.damping, _DAMPING), trust
 
 
 def _bounded(old: Any, new: Any, rules: Rules) -> Any:
@@ -192,9 +210,12 @@ def _inverse(curvature: Array, damping: Array) -> Array:
     return matmul(axes / (jnp.abs(sizes) + damping[..., None])[..., None, :], axes.mT)
 
 
-def _newton_step(family: Any, expansion: Expansion, rules: Rules, damping: Array) -> Steps:
+def _newton_step(
+    family: Any, expansion: Expansion, rules: Rules, damping: Array, trust: Steps
+) -> Steps:
     """Solve for the shared entries with the components' own eliminated, and then for those."""
-    (counts, _, slope, curvature), units = expansion, _free_units(family, expansion.slope, rules)
+    counts, _, slope, curvature = expansion
+    units = jax.tree.map(jnp.multiply, _free_units(family, slope, rules), trust)
     slope, p = jax.tree.map(weighted, units, slope), units.own.shape[1]
     columns = jnp.hstack([units.own, jnp.tile(units.shared, (len(counts), 1))])
     own, coupling = jnp.split(curvature.own * units.own[:, :, None] * columns[:, None], [p], -1)

@@ -66,10 +66,11 @@ def run_smoother(chain: Chain, track: Track, keep: Callable, add: bool = False) 
         steps = as_block(take(track.steps, 0))
         weights = steps.counted(jnp.ones((), chain.initial.dtype))
         increments, smoothed, moves = forward_backward(_trellis(chain, track), weights)
+        total = track.device.total(steps.counted(increments))
         if add:
-            return steps.counted(increments).sum(), keep(steps, smoothed.T, moves)
+            return total, keep(steps, smoothed.T, moves)
         kept = keep(take(track.steps, 0), smoothed.T[..., None], moves)
-        return steps.counted(increments).sum(), take(kept, None)
+        return total, take(kept, None)
 
     def of_chunk(steps: Steps, smoothed: Array, moves: Array) -> Any:
         return keep(*as_block((steps, smoothed)), moves) if add else keep(steps, smoothed, moves)

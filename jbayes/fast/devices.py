@@ -107,6 +107,13 @@ class Device(NamedTuple):
     def smallest(self, terms: Array) -> Array:
         return terms.min(axis=0) if len(terms) > 16 else -self.largest(-terms)
 
+    def total(self, terms: Array) -> Array:
+        """The sum of a vector. A short one may be compiled as one running sum, which drifts."""
+        if self.wide or len(terms) > 1024:
+            return terms.sum()
+        runs = jnp.pad(terms, (0, -len(terms) % 32)).reshape(-1, 32)
+        return self.stored(runs.sum(axis=1)).sum()
+
     def joined(self, blocks: list[Array]) -> Array:
         """`jnp.concatenate` for blocks of one shape, each of which a GPU would first store."""
         if not self.wide:

@@ -62,7 +62,7 @@ class Mixture(Model):
                 posterior, log_probs = normalize(model._log_joint(scoring)(rows), device.peak)
                 shares = posterior * weights[None]
                 sums = gathering.gather(rows.x, shares)
-                return weighted(weights, log_probs).sum(), shares.sum(axis=1), sums
+                return device.total(weighted(weights, log_probs)), shares.sum(axis=1), sums
 
             total, counts, sums = _sum_rows(of_block, data, route)
             return Statistics(total, counts, {"weights": counts}, sums)

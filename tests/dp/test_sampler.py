@@ -39,7 +39,7 @@ def test_from_one_cluster_it_finds_twenty_in_sorted_rows_far_from_the_origin():
     posterior = jb.dp.sample_posterior(KEY, jb.DPMixture(), x, chains=1, draws=7, warmup=5, thin=3)
     assert posterior.labels.shape == (1, 3, 9001)
     assert posterior.num_clusters.shape == (1, 7)
-    assert np.mean(posterior.labels == truth) > 0.999
+    assert np.mean(np.asarray(posterior.labels) == truth) > 0.999
     sizes = np.bincount(posterior.labels[0, -1], minlength=32)
     np.testing.assert_array_equal(posterior.clusters.sizes[0, -1], sizes)
     assert (abs(posterior.model.prior.mean - x.mean(axis=0)) < 5 * x.std(axis=0) / 2048**0.5).all()

@@ -17,7 +17,8 @@ def posterior():
 
 
 def spaced(posterior, count):
-    return np.reshape(posterior.labels, (-1, 8))[np.linspace(3999, 0, count).round().astype(int)]
+    labels = np.asarray(posterior.labels).reshape(-1, 8)
+    return labels[np.linspace(3999, 0, count).round().astype(int)]
 
 
 def predictive(prior, rows, points):

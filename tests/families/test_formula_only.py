@@ -148,6 +148,15 @@ def test_a_formula_for_one_cell_takes_gaps_and_kinks():
 
 
 @pytest.mark.slow
+def test_a_location_on_a_kink_does_not_hold_the_scale_back():
+    for seed in range(12):
+        x = np.random.default_rng(seed).laplace(1000, 200, 7 + 13 * seed).round(-2)
+        fit = jb.fit(KEY, jb.Mixture(Laplace(), 1), x)
+        assert fit.converged
+        close(fit.log_likelihood, stats.laplace.logpdf(x, *stats.laplace.fit(x)).sum(), atol=5e-3)
+
+
+@pytest.mark.slow
 def test_a_collapsed_component_is_flagged_and_wins_nothing():
     x = 1e-4 * np.append(noise(100), [0.7] * 4)[:, None]
     spike = jb.em(jb.Mixture(Bell([[0], x[-1]], [[1e-8], [1e-13]]), weights=[0.96, 0.04]), x)

@@ -159,7 +159,7 @@ def _assign(posterior: Posterior, x: Array, partition: Array, draws: int, device
         def add(total: Array, draw: tuple[Clusters, Array]) -> tuple[Array, None]:
             joins, log_total = normalize(_log_joint(posterior, draw[0], block))
             joins = jnp.concatenate([matmul(draw[1].T, joins[:-1]), joins[-1:]])
-            return jnp.logaddexp(total, log(joins) + log_total), None
+            return jnp.logaddexp(total, log(joins) + log_total[None]), None
 
         nothing = jnp.full((slots + 1, block.shape[-1]), -jnp.inf, block.dtype)
         best = lax.scan(add, nothing, (stored, shares))[0].argmax(axis=0)
