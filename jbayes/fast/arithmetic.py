@@ -14,7 +14,7 @@ from jax import Array
 from jbayes.chain import forward_backward, viterbi
 from jbayes.chain.forward import predict, update
 from jbayes.fast.devices import Device, larger
-from jbayes.numerics.arrays import add_up, einsum, gram, matmul
+from jbayes.numerics.arrays import add_up, by_column, gram, matmul
 from jbayes.numerics.logspace import finite, log
 
 #: Up to this many states, a product written out as a sum fuses with its neighbours.
@@ -66,11 +66,7 @@ class Log:
         """A bound on the probability that underflow has taken from a prediction."""
         return before
 
-    def keeps_predictions(self, states: int) -> bool:
-        """Whether storing the predictions for `look_back` beats making them again."""
-        return False
-
-    def look_back(self, belief: Array, prediction: Any, matrix: Array, later: Array) -> tuple:
+    def look_back(self, belief: Array, matrix: Array, later: Array) -> tuple:
         """The smoothed law of a step from the `later` one, and its share in `count_moves`."""
         return forward_backward.look_back(predict(belief, matrix)[1], later)
 
@@ -122,18 +118,9 @@ class Scaled(Log):
         forgotten = lost < self.device.smallest(prediction)[None] * limits.eps
         return jnp.where(lost < limits.eps, jnp.where(forgotten, 0, lost), jnp.nan)
 
-    def keeps_predictions(self, states: int) -> bool:
-        return states > _FEW
-
-    def look_back(self, belief: Array, prediction: Any, matrix: Array, later: Array) -> tuple:
-        prediction = _apply(matrix, belief) if prediction is None else prediction
-        surprise = later / jnp.maximum(prediction, jnp.finfo(belief.dtype).tiny)
+    def look_back(self, belief: Array, matrix: Array, later: Array) -> tuple:
+        surprise = later / jnp.maximum(_apply(matrix, belief), jnp.finfo(belief.dtype).tiny)
         return belief * _apply(matrix.swapaxes(0, 1), surprise), surprise
 
     def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
-        states, _, lanes = beliefs.shape
-        if _FEW < states <= 2 * lanes and not self.device.wide:
-            # A product for each step reads both in the order in which they were stored.
-            products = self.device.stored(einsum("isl,jsl->sij", beliefs, shares))
-            return matrix[..., 0] * products.sum(axis=0)
-        return matrix[..., 0] * gram(beliefs.reshape(states, -1), shares.reshape(states, -1))
+        return matrix[..., 0] * gram(by_column(beliefs), by_column(shares))

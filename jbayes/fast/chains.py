@@ -76,14 +76,13 @@ def run_smoother(chain: Chain, track: Track, keep: Callable, add: bool = False) 
         return keep(*as_block((steps, smoothed)), moves) if add else keep(steps, smoothed, moves)
 
     def filtered(arithmetic: Log) -> tuple[tuple, Array]:
-        def keep_laws(steps: Steps, now: Filtered) -> tuple:
-            laws = sweeps.stored_order(arithmetic, (now.belief, now.prediction))
-            return laws, steps.counted(now.increment).sum()
+        def keep_beliefs(steps: Steps, now: Filtered) -> tuple:
+            return sweeps.stored_order(arithmetic, now.belief), steps.counted(now.increment).sum()
 
-        return sweeps.forward(arithmetic, chain, track, keep_laws)
+        return sweeps.forward(arithmetic, chain, track, keep_beliefs)
 
-    def smoothed_from(arithmetic: Log, laws: tuple, totals: Array) -> tuple:
-        return totals.sum(), sweeps.backward(arithmetic, chain, track, laws, of_chunk, add)
+    def smoothed_from(arithmetic: Log, beliefs: Array, totals: Array) -> tuple:
+        return totals.sum(), sweeps.backward(arithmetic, chain, track, beliefs, of_chunk, add)
 
     logs, scaled = Log(track.device), Scaled(track.device)
     kept, right = filtered(scaled)
@@ -164,7 +163,7 @@ def log_alpha(chain: Chain, track: Track) -> Array:
         return jnp.where(after[1], after[0], before[0] + after[0]), before[1] | after[1]
 
     filtered = run_filter(chain, track, lambda _, __, now: now, exact=True)
-    (belief, increment, _), first = jax.tree.map(track.join, (filtered, track.steps.first))
+    (belief, increment), first = jax.tree.map(track.join, (filtered, track.steps.first))
     return belief + running(add, (increment, first))[0][:, None]
 
 

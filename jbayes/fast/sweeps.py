@@ -23,8 +23,6 @@ class Filtered(NamedTuple):
     belief: Array
     #: log P(row | earlier rows).
     increment: Array
-    #: The law of each next state, if the arithmetic `keeps_predictions`.
-    prediction: Any = None
 
 
 def _matrix(arithmetic: Log, chain: Chain) -> Any:
@@ -48,8 +46,7 @@ def forward(
         following = arithmetic.predict(belief, matrix)
         following = device.stored(jnp.where(last, arithmetic.one, following))
         underflow = arithmetic.underflow(underflow, following, normalizer)
-        kept = following if arithmetic.keeps_predictions(states) else None
-        return (following, underflow), Filtered(belief, arithmetic.to_log(normalizer), kept)
+        return (following, underflow), Filtered(belief, arithmetic.to_log(normalizer))
 
     def run(message: Array, steps: Steps) -> tuple[Array, Filtered, Array]:
         # Only what depends on the step before is left inside the scan.
@@ -83,33 +80,32 @@ def forward(
     return kept, right
 
 
-def stored_order(arithmetic: Log, laws: tuple) -> tuple:
+def stored_order(arithmetic: Log, beliefs: Array) -> Array:
     """To and from the order in which the scaled scans write and read, which saves copies."""
-    scaled = isinstance(arithmetic, Scaled)
-    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), laws) if scaled else laws
+    return beliefs.swapaxes(0, 1) if isinstance(arithmetic, Scaled) else beliefs
 
 
 def backward(
-    arithmetic: Log, chain: Chain, track: Track, laws: tuple, keep: Callable, add: bool
+    arithmetic: Log, chain: Chain, track: Track, beliefs: Array, keep: Callable, add: bool
 ) -> Any:
-    """Stack or `add` `keep` over the chunks, given `forward`'s beliefs and predictions."""
+    """Stack or `add` `keep` over the chunks, given `forward`'s beliefs."""
     matrix, states, dtype = _matrix(arithmetic, chain), len(chain.initial), chain.initial.dtype
 
     def step(matrix: Any, later: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
-        (belief, prediction), last, weight, own = inputs
+        belief, last, weight, own = inputs
         matrix = matrix if own is None else arithmetic.from_probability(own)
-        smoothed, share = arithmetic.look_back(belief, prediction, matrix, later)
+        smoothed, share = arithmetic.look_back(belief, matrix, later)
         smoothed = jnp.where(last, arithmetic.to_probability(belief), smoothed)
         share *= leading(weight, share)
         if share.ndim > later.ndim and track.layout.lanes > 1:
             share = share.sum(axis=-1, keepdims=True)  # K^2 for each lane are too many to keep.
         return smoothed, (smoothed, share)
 
-    def chunk(later: Array, inputs: tuple[Steps, tuple]) -> tuple[Array, Any]:
+    def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Any]:
         steps, laws = inputs[0], stored_order(arithmetic, inputs[1])
         scanned = laws, steps.last, steps.counted((~steps.last).astype(dtype)), steps.transition
         later, (smoothed, shares) = track.scan_chunk(step, matrix, later, scanned, reverse=True)
-        moves = None if matrix is None else arithmetic.count_moves(laws[0], matrix, shares)
+        moves = None if matrix is None else arithmetic.count_moves(laws, matrix, shares)
         # The recursion conserves the total, so it would never forget what rounding does to it.
         return divide(later, later.sum(axis=0, keepdims=True)), keep(steps, smoothed, moves)
 
@@ -124,7 +120,7 @@ def backward(
         basis = jnp.eye(states, dtype=dtype)[..., None]
         recursion = recursion._replace(basis=basis, combine=combine)
     blank = jnp.full((states, track.layout.lanes), 1 / states, dtype)
-    return relay(recursion, (track.steps, laws), track, blank, add=add)[0]
+    return relay(recursion, (track.steps, beliefs), track, blank, add=add)[0]
 
 
 def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
