@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.parameters import Parameter, under
@@ -53,4 +53,6 @@ class Rules(Struct):
 
     def probabilities(self, name: str, old: Array, counts: Array) -> Array:
         """The M-step of any parameter that sums to 1."""
+        # Their total must be the sum of these very counts, and not a second sum over the rows.
+        counts = lax.optimization_barrier(counts)
         return SIMPLEX.share_out(self.with_prior(name, counts), old, self.mask(name, old))

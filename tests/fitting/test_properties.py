@@ -26,6 +26,14 @@ def in_units(model, scale, shift):
     return model.with_family(type(family)(mean * scale + shift, other * spread))
 
 
+@pytest.mark.slow
+def test_fitted_weights_sum_to_one_within_rounding():
+    model = mixture(FAMILIES["poisson"])
+    for seed in range(5):
+        fit = run(model, draw(model.family, 100, seed, gaps=0.1), np.ones(100, np.float32))
+        assert abs(np.asarray(fit.model.weights, float).sum() - 1) < 1.2e-7
+
+
 @pytest.mark.parametrize(("name", "kind"), CASES)
 @pytest.mark.slow
 def test_invariances(name, kind):
