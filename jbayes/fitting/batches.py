@@ -88,7 +88,7 @@ class Source:
             units = n if data.lengths is None else len(data.lengths)
             self.rows = max(self.rows, n)
             self.units = max(self.units, units)
-            self.all_rows = self.all_rows + n
+            self.all_rows += n
             self.complete &= data.complete
             self.labelled |= data.labels is not None
             self.weighted |= data.weight is not None

@@ -57,12 +57,12 @@ def _factor(matrices: Array) -> Array:
     return jnp.stack(columns, axis=-1)
 
 
-def _identity_like(matrices: Array) -> Array:
+def identity_like(matrices: Array) -> Array:
     return jnp.broadcast_to(jnp.eye(matrices.shape[-1], dtype=matrices.dtype), matrices.shape)
 
 
 def _substitute(factor: Array) -> Array:
-    rest, rows = _identity_like(factor), []
+    rest, rows = identity_like(factor), []
     for j in range(factor.shape[-1]):
         rows.append(rest[..., j, :] / factor[..., j, j, None])
         rest = rest - factor[..., :, j, None] * rows[-1][..., None, :]
@@ -70,7 +70,7 @@ def _substitute(factor: Array) -> Array:
 
 
 def _solve(factor: Array) -> Array:
-    return lax.linalg.triangular_solve(factor, _identity_like(factor), left_side=True, lower=True)
+    return lax.linalg.triangular_solve(factor, identity_like(factor), left_side=True, lower=True)
 
 
 #: The lower factor. Its last entry is NaN unless the matrix is positive definite.

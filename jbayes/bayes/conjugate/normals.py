@@ -16,6 +16,7 @@ from jbayes.numerics.arrays import gram, matmul, trailing
 from jbayes.numerics.covariances import (
     cholesky,
     diagonal,
+    identity_like,
     jitter,
     log_determinant,
     packing,
@@ -165,7 +166,6 @@ class NormalWishart(Normals):
 
 def _log1p_determinant(matrices: Array) -> Array:
     """log det(I + matrices), accurate for small ones too: each pivot's excess over 1 is known."""
-    identity = jnp.eye(matrices.shape[-1], dtype=matrices.dtype)
-    factor = cholesky(matrices + jnp.broadcast_to(identity, matrices.shape))
+    factor = cholesky(matrices + identity_like(matrices))
     excess = diagonal(matrices) - jnp.square(jnp.tril(factor, -1)).sum(axis=-1)
     return jnp.log1p(excess).sum(axis=-1)
