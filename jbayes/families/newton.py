@@ -18,6 +18,7 @@ from jbayes.families.probing import are_sharp
 from jbayes.families.rules import Rules
 from jbayes.fast.route import Kernel, Route, each_component
 from jbayes.numerics.arrays import einsum, matmul, select, trailing
+from jbayes.numerics.batching import map_in_groups
 from jbayes.numerics.constraints import REAL
 from jbayes.numerics.logspace import weighted
 
@@ -86,7 +87,7 @@ def _expand(function: Callable[[Any], Array], family: Any, counts: Array) -> Exp
     def along(direction: Array) -> Steps:  # One direction moves that entry in every component.
         return bend(Steps(jnp.broadcast_to(direction[:p], (k, p)), direction[p:]))[1]
 
-    own, shared = lax.map(along, jnp.eye(p + s, dtype=value.dtype), batch_size=min(p + s, 4))
+    own, shared = map_in_groups(along, jnp.eye(p + s, dtype=value.dtype), 4)
     return Expansion(counts, value, slope, Steps(-jnp.moveaxis(own, 0, -1), -shared[p:]))
 
 

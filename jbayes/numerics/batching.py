@@ -35,7 +35,7 @@ def map_in_groups(function: Callable[[Any], R], batch: Any, size: int) -> R:
     groups = ceiling(n, size)
     members = jnp.minimum(jnp.arange(groups * even_size(n, size, 8)), n - 1).reshape(groups, -1)
     results = lax.map(jax.vmap(function), take(batch, members))
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:n], results)
+    return jax.tree.map(lambda leaf: leaf.reshape(members.size, *leaf.shape[2:])[:n], results)
 
 
 def side_by_side(function: Callable[..., R], *batches: Any) -> R:
