@@ -77,7 +77,7 @@ def run_smoother(chain: Chain, track: Track, keep: Callable, add: bool = False) 
 
     def filtered(arithmetic: Log) -> tuple[tuple, Array]:
         def keep_beliefs(steps: Steps, now: Filtered) -> tuple:
-            return sweeps.stored_order(arithmetic, now.belief), steps.counted(now.increment).sum()
+            return sweeps.stored_order(arithmetic, now.belief), track.total(steps, now.increment)
 
         return sweeps.forward(arithmetic, chain, track, keep_beliefs)
 

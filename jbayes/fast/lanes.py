@@ -127,6 +127,10 @@ class Track(Struct):
         rest = array.shape[3:]
         return array.reshape(lanes, -1, *rest)[:, :length].reshape(-1, *rest)[:rows]
 
+    def total(self, steps: Steps, values: Array) -> Array:
+        """The weighted sum over a chunk. Lane by lane, since one running sum would drift."""
+        return self.device.stored(steps.counted(values).sum(axis=0)).sum()
+
     def scan_chunk(
         self,
         step: Callable,

@@ -33,7 +33,7 @@ def _terms(chain: Chain, track: Track) -> Array:
 
 def recursion_total(chain: Chain, track: Track) -> Array:
     """The weighted log-likelihood, without the rule for its derivative."""
-    return chains.run_filter(chain, track, lambda _, s, now: s.counted(now.increment).sum()).sum()
+    return chains.run_filter(chain, track, lambda _, s, now: track.total(s, now.increment)).sum()
 
 
 _total = jax.custom_jvp(chains.in_groups(recursion_total))
