@@ -25,9 +25,7 @@ from jbayes.fitting.gradient_checks import GradientCheck, check_gradients
 from jbayes.fitting.information import standard_errors
 from jbayes.fitting.relabelling import align, sort
 from jbayes.fitting.resampling import bootstrap
-from jbayes.fitting.restarts import fit
 from jbayes.fitting.result import Fit
-from jbayes.fitting.selection import Selection, select
 from jbayes.fitting.single_start import em, em_step
 from jbayes.fitting.streaming import em_stream
 from jbayes.latent.markov import HMM
@@ -37,6 +35,8 @@ from jbayes.numerics.parameters import parameter
 from jbayes.numerics.status import Status
 from jbayes.saving import load, register, save
 from jbayes.scoring import impute, log_likelihood, log_prob, posterior, sample
+from jbayes.search.plan import fit
+from jbayes.search.selection import Selection, select
 
 __all__ = [
     "HMM",

@@ -11,7 +11,7 @@ import pytest
 
 import jbayes as jb
 from jbayes import jobs, programs
-from jbayes.fitting.restarts import plan_fit
+from jbayes.search.plan import plan_fit
 from tests.examples import KEY, QUAKES, noise
 from tests.oracles import close, same
 

@@ -11,6 +11,7 @@ from jbayes.data.dataset import Dataset
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import num_rows, take, where_rows
 from jbayes.numerics.batching import fast_or_exact
+from jbayes.numerics.logspace import divide
 from jbayes.numerics.sharding import row_at, rows_by_mass
 
 _GOLDEN = (5**0.5 - 1) / 2
@@ -30,11 +31,11 @@ def excerpt_size(model: Model) -> int:
     return max(5120, 32 * model.size)
 
 
-def take_excerpt(model: Model, data: Dataset) -> Excerpt:
-    """All rows if there are few; otherwise an even spread of them, by weight."""
+def take_excerpt(model: Model, data: Dataset, size: int | None = None) -> Excerpt:
+    """All rows if there are at most `size`; otherwise an even spread of them, by weight."""
     x, labels = data.flat((data.x, data.labels))
     n, dtype = num_rows(x), jax.tree.leaves(x)[0].dtype
-    weight, size = data.row_weights(dtype), excerpt_size(model)
+    weight, size = data.row_weights(dtype), size or excerpt_size(model)
     if n <= size:
         if data.weight is not None:
             x = jax.tree.map(
@@ -46,14 +47,18 @@ def take_excerpt(model: Model, data: Dataset) -> Excerpt:
     if data.lengths is None and data.weight is None and labels is None:
         rows = jnp.asarray((places * n).astype(np.int32))
     else:
-        mass = weight
-        if labels is not None:  # however few the labelled rows are, they make up half
-            known = jnp.where(labels >= 0, weight, 0)
-            mass = weight / weight.sum() + known / jnp.maximum(known.sum(), jnp.finfo(dtype).tiny)
-        rows = rows_by_mass(mass, jnp.asarray(places, dtype))
+        rows = rows_by_mass(with_labelled_half(weight, labels), jnp.asarray(places, dtype))
     some, labels = take((x, labels), rows)
     extremes = jax.tree.map(lambda all, some: _extremes(all, weight > 0, some), x, some)
     return Excerpt(some, jnp.ones(size, dtype), labels, rows, extremes)
+
+
+def with_labelled_half(weight: Array, labels: Array | None) -> Array:
+    """Chances for each row, in which labelled rows make up half, however few they are."""
+    if labels is None:
+        return weight
+    known = jnp.where(labels >= 0, weight, 0)
+    return weight / weight.sum() + divide(known, known.sum())
 
 
 def _extremes(x: Array, present: Array, some: Array) -> Array:

@@ -12,7 +12,7 @@ from jbayes.families.rules import Rules
 from jbayes.fast.devices import CPU, Device
 from jbayes.fitting.em import EStep, em_step
 from jbayes.fitting.squarem import Cycle
-from jbayes.fitting.stopping import Pace, cannot_win, measure
+from jbayes.fitting.stopping import Pace, cannot_win, gains_little, measure
 from jbayes.latent.model import Model, Statistics
 from jbayes.numerics.arrays import ArrayLike, select
 from jbayes.numerics.checks import require
@@ -95,6 +95,8 @@ class Stepper(NamedTuple):
     #: How many fits run side by side.
     batch: int = 1
     while_loop: Callable = lax.while_loop
+    #: If given, a run has also arrived once a few steps gain less than this.
+    slight: Array | None = None
 
     def e_step(self, data: Dataset, fits: int = 1) -> EStep:
         return self.model.e_step(data, self.device, self.batch * fits)
@@ -106,7 +108,11 @@ class Stepper(NamedTuple):
             model = self.model.with_vector(run.candidate)
             statistics, improved = em_step(e_step, model, self.rules, self.while_loop)
             self.tick(1)
-            return _record(run, model, statistics, improved, self.rules, self.tol)
+            run = _record(run, model, statistics, improved, self.rules, self.tol)
+            if self.slight is None:
+                return run
+            rests = gains_little(run.trace, run.iterations, self.slight)
+            return run._replace(converged=run.converged | rests)
 
         def goes_on(run: Run) -> Array:
             return ~run.is_over(self.tol, rival) & (run.iterations < pause)

@@ -14,6 +14,7 @@ from jbayes.fast.devices import Device
 from jbayes.fast.route import batch_of_refits
 from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.loop import MAX_ITER, TOL, Run, Schedule, Stepper
+from jbayes.fitting.openings import reopened
 from jbayes.fitting.options import with_floors
 from jbayes.fitting.relabelling import best_match, relabel
 from jbayes.fitting.result import Fit, Outcome, as_fit, judge, receive_fit
@@ -101,14 +102,6 @@ def _written_out(data: Dataset) -> Dataset:
     )
 
 
-def _reopened(model: Model, held: dict[str, Array]) -> Model:
-    values = {}
-    for path, (value, constraint, _, padding) in model.parameters().items():
-        shut = held[path] | padding
-        values[path] = jnp.where(shut, value, constraint.reopen(value, _OPENING, shut))
-    return model.with_values(values)
-
-
 class Bootstrap(EM):
     """Refits from `model` to data drawn from it, a group at a time."""
 
@@ -136,7 +129,7 @@ class Bootstrap(EM):
     def begin(self, device: Device) -> Any:
         model, rules, _ = super().begin(device)
         self.fitted.check_against(self.data.cleaned(model.dtype))
-        start = _reopened(model, self._held(model, rules)).as_vector()
+        start = reopened(model, _OPENING, self._held(model, rules)).as_vector()
         run = Run.starting_at(start, model.size, self.schedule, all_well())
         nothing = Outcome.of(run, jnp.int32(Status.FAILED), jnp.zeros((), model.dtype))
         runs, outcomes = repeated(run, self.together(device)), repeated(nothing, self.replicates)

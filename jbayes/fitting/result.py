@@ -12,6 +12,7 @@ from jbayes.data.intake import Intake
 from jbayes.families import Family
 from jbayes.families.rules import Rules
 from jbayes.fitting.loop import Run
+from jbayes.fitting.openings import zeros_of
 from jbayes.fitting.options import Options, fixed_masks
 from jbayes.fitting.twins import has_twins
 from jbayes.latent.model import Model
@@ -42,7 +43,13 @@ class Fit(Result):
     iterations: Array
     #: Entry i is the objective after i steps. NaN pads it.
     trace: Array
+    #: Where each start ended, the best after its moves. If they ran on a sample, the others are
+    #: estimates: `log_likelihood`, less what they lacked there.
     restart_log_likelihoods: Array
+    #: The rounds of split-and-remove moves that improved on the best start.
+    moves: Array
+    #: The size of the sample on which the starts ran, or 0 if they ran on all rows.
+    sampled_rows: Array
     #: Only `fixed` lowers it: a probability that fell to zero still counts.
     num_parameters: Array
     #: The weighted number of rows or steps.
@@ -102,10 +109,7 @@ class Fit(Result):
         if fit.prior:
             lines["objective"] = f"{fit.objective:.4f}"
         lines["AIC, BIC"] = f"{fit.aic:.2f}, {fit.bic:.2f} ({fit.num_parameters} parameters)"
-        if len(fit.restart_log_likelihoods) > 1:
-            lines["restarts"] = (
-                f"{fit.times_reached} of {len(fit.restart_log_likelihoods)} reached this value"
-            )
+        lines |= _search_lines(fit)
         if fit.model.family.columns:
             lines["columns"] = ", ".join(fit.model.family.columns)
         lines |= _level_lines(fit.model.family)
@@ -125,7 +129,10 @@ class Fit(Result):
 
     @property
     def times_reached(self) -> Array:
-        """How many restarts came within 0.01, or rounding, of this log-likelihood."""
+        """How many starts ended within 0.01, or rounding, of this log-likelihood.
+
+        Agreement is no proof: all starts can end at the same poor optimum.
+        """
         best = self.log_likelihood[..., None]
         return (abs(self.restart_log_likelihoods - best) <= 0.01 + 1e-6 * abs(best)).sum(axis=-1)
 
@@ -151,6 +158,16 @@ def receive_fit(fit: Any, x: Any, **options: Any) -> tuple[Fit, Intake]:
     model, intake = receive(fit.model, x, **options)
     refuse_shares(options["sample_weight"])
     return fit.replace(model=model), intake
+
+
+def _search_lines(fit: Fit) -> dict[str, str]:
+    starts, lines = len(fit.restart_log_likelihoods), {}
+    if starts > 1:
+        sample = f", on a sample of {fit.sampled_rows} rows" if fit.sampled_rows else ""
+        lines["restarts"] = f"{fit.times_reached} of {starts} led to this value{sample}"
+    if fit.moves:
+        lines["moves"] = f"{fit.moves} improved on the best start"
+    return lines
 
 
 def _level_lines(family: Family, name: str | None = None) -> dict[str, str]:
@@ -209,13 +226,14 @@ def as_fit(
     for path, (value, constraint, _, padding) in model.parameters().items():
         held = np.zeros(value.shape, bool) | masks.get(path, False) | padding
         free += constraint.count(held if active is None else held | ~model.within(path, active))
-    parameters = [(k, p) for k, p in given.parameters().items() if p.value is not None]
     return Fit(
         model=model,
         restart_log_likelihoods=outcome.log_likelihood[None],
+        moves=jnp.int32(0),
+        sampled_rows=jnp.int32(0),
         num_parameters=jnp.asarray(free, jnp.int32),
         num_rows=tally.weight,
-        zeros={path: p.constraint.margin(p.value) == 0 for path, p in parameters},
+        zeros=zeros_of(given),
         **fields,
         **options._asdict(),
     )

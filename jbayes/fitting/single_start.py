@@ -177,8 +177,12 @@ class EM(Job):
 
         tick = ticker("EM", self.schedule.progress)
         progress, done = grouped_under_vmap(member, self.group_size(device))(self, state, steps)
-        tick(0, done)
+        tick(0, self.is_finished(progress, done))
         return (*state[:2], progress), done
+
+    def is_finished(self, progress: Any, done: Array) -> Array:
+        """Whether no step of any kind is to follow."""
+        return done
 
     def proceed(self, stepper: Stepper, run: Any, steps: Array) -> tuple[Any, Array]:
         run = stepper.iterate(stepper.e_step(self.data), run, steps)

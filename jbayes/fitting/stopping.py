@@ -97,3 +97,8 @@ def cannot_win(trace: Array, steps: Array, rival: Array) -> Array:
     gap, noise = rival - now, 1.5 * rounding(now)
     hopeless, rests = _PATIENCE * (now - earlier) < gap, now - lately < (_TIE + noise) / 4
     return (steps >= 3) & (gap > -noise) & jnp.where(gap > _TIE + noise, hopeless, rests)
+
+
+def gains_little(trace: Array, steps: Array, slight: Array) -> Array:
+    """Whether the last stretch of steps has gained less than `slight`."""
+    return (steps >= _STRETCH) & (trace[steps] - trace[jnp.maximum(steps - _STRETCH, 0)] < slight)

@@ -18,9 +18,9 @@ from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, Track, as_flags
 from jbayes.fast.route import Route
 from jbayes.latent.model import Model, Rows, Statistics, with_labels
 from jbayes.latent.stationary import ascend
-from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.arrays import ArrayLike, matmul
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.logspace import log, weighted
+from jbayes.numerics.logspace import divide, log, weighted
 from jbayes.numerics.parameters import Parameter, parameter
 from jbayes.numerics.sharding import add, join
 from jbayes.numerics.struct import static
@@ -87,13 +87,24 @@ class HMM(Model):
     def law_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"transition": (self.size, self.size), "initial": (self.size,)}
 
-    def start_law(self, uniforms: Array, shares: Array, variety: Array, active: Array) -> dict:
+    def start_law(
+        self, uniforms: Array, shares: Array, variety: Array, stay: Array, active: Array
+    ) -> dict:
         k, even = self.size, active.astype(shares.dtype)
-        stay, even = 0.9 * (1 - variety**2 * uniforms[0]), even / even.sum()
+        stay, even = stay * (1 - variety**2 * uniforms[0]), even / even.sum()
         moves = SIMPLEX.blur(uniforms[1:].reshape(k, k), jnp.tile(even, (k, 1)), shares, variety)
         moves = SIMPLEX.share_out(moves, 0 * moves, ~active[None])
         transition = stay * jnp.eye(k, dtype=even.dtype) + (1 - stay) * moves
         return {"initial": even, "transition": transition}
+
+    def regrouped_law(self, flow: Array, counts: Array, slow: Array) -> dict:
+        moves = counts[:, None] * self.transition
+        stays = jnp.where(slow, 0.98 * jnp.diagonal(moves), 0)
+        moves = matmul(flow.T, matmul(moves - jnp.diag(stays), flow)) + jnp.diag(
+            matmul(stays, flow)
+        )
+        transition = divide(moves, moves.sum(axis=1, keepdims=True))
+        return {"initial": matmul(self.initial, flow), "transition": transition}
 
     def chain(self, route: Route) -> Chain:
         model = self.with_values({})  # so that a stationary start passes its gradient on

@@ -15,7 +15,7 @@ from jbayes.fast.devices import Device
 from jbayes.fast.route import Kernel, Route
 from jbayes.latent.model import Model, Rows, Statistics, with_labels
 from jbayes.numerics import draws
-from jbayes.numerics.arrays import ArrayLike, rows_last
+from jbayes.numerics.arrays import ArrayLike, matmul, rows_last
 from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.logspace import log, logsumexp, normalize, weighted
@@ -46,9 +46,14 @@ class Mixture(Model):
     def law_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"weights": (self.size,)}
 
-    def start_law(self, uniforms: Array, shares: Array, variety: Array, active: Array) -> dict:
+    def start_law(
+        self, uniforms: Array, shares: Array, variety: Array, stay: Array, active: Array
+    ) -> dict:
         even = active.astype(shares.dtype)
         return {"weights": shares + variety * (even / even.sum() - shares)}
+
+    def regrouped_law(self, flow: Array, counts: Array, slow: Array) -> dict:
+        return {"weights": matmul(counts / counts.sum(), flow)}
 
     def _log_joint(self, kernel: Kernel) -> Callable[[Rows], Array]:
         score, log_weights = with_labels(kernel.score), log(self.weights)[:, None]

@@ -96,8 +96,20 @@ class Model(Parameterized):
         """The shapes of its parameters. Each of their axes runs over the components."""
         raise NotImplementedError
 
-    def start_law(self, uniforms: Array, shares: Array, variety: Array, active: Array) -> dict:
-        """A start, from K^2 + 1 uniforms and the `shares` of rows. Only `active` labels occur."""
+    def start_law(
+        self, uniforms: Array, shares: Array, variety: Array, stay: Array, active: Array
+    ) -> dict:
+        """A start, from K^2 + 1 uniforms and the `shares` of rows. Only `active` labels occur.
+
+        `stay` is the chance that a label lasts into the next row, where labels can last.
+        """
+        raise NotImplementedError
+
+    def regrouped_law(self, flow: Array, counts: Array, slow: Array) -> dict:
+        """The law if the share `flow[i, j]` of component i's `counts` went to j.
+
+        The parts of a `slow` component take turns seldom.
+        """
         raise NotImplementedError
 
     def e_step(self, data: Dataset, device: Device, batch: int = 1) -> Callable[..., Statistics]:

@@ -118,7 +118,7 @@ class Nonnegative(Positive):
         return value
 
     def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
-        return jnp.maximum(value, margin * jnp.minimum(value.mean(axis=0, keepdims=True), 1))
+        return jnp.maximum(value, margin * jnp.clip(value.mean(axis=0, keepdims=True), 1e-6, 1))
 
     def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         return jnp.maximum(value, amount * jnp.clip(_toward_typical(value, shares, 1), 1e-6, 1) / 2)

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbayes.fitting.restarts import fit, plan_fit
 from jbayes.fitting.result import Fit, merit, refuse_shares
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.status import Status
 from jbayes.numerics.struct import Struct
+from jbayes.search.plan import fit, plan_fit
 
 
 class Selection(Struct):

@@ -1,10 +1,12 @@
 """Starting parameters, drawn from the data and free of their units.
 
-Restarts take turns at three kinds: a k-means partition; k-means++ seeds under a random weighting
-of the columns; and plain k-means++ seeds with random probabilities. No kind finds every optimum.
+Starts take turns at several kinds, for no kind finds every optimum. Each fits the family to a
+partition of the rows, by k-means in some view of them.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -26,13 +28,39 @@ from jbayes.kmeans.seeding import seeds_from, trials_shape
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import matmul, rows_last, where_rows
 from jbayes.numerics.batching import map_in_groups
-from jbayes.numerics.constraints import POSITIVE, SIMPLEX
+from jbayes.numerics.constraints import COVARIANCE, POSITIVE, SIMPLEX
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.moments import column_moments
 from jbayes.numerics.parameters import prefixed
+from jbayes.search import views
 
-#: For each kind of start: how far its parameters are blurred, and its steps of Lloyd's algorithm.
-_VARIETY, _LLOYD_STEPS = (0.05, 0.4, 1.0), (8, 1, 0)
+
+class _Kind(NamedTuple):
+    #: coordinates, weights, a uniform number for each coordinate -> what k-means sees.
+    view: Callable[[Array, Array, Array], Array]
+    #: Steps of Lloyd's algorithm. Without any, the seeds are not greedy either.
+    steps: int = 8
+    #: How far probabilities are drawn toward random ones, and variances toward each other.
+    variety: float = 0.05
+    pooling: float = 0.0
+    #: The chance that a chain stays in its state.
+    stay: float = 0.9
+
+
+_KINDS = (
+    _Kind(lambda x, weights, u: x, pooling=0.05),
+    _Kind(lambda x, weights, u: x * (0.05 + u[:, None]), steps=1, variety=0.4, pooling=0.4),
+    _Kind(lambda x, weights, u: x, steps=0, variety=1.0, pooling=1.0),
+    _Kind(lambda x, weights, u: views.ranks(x, weights)),
+    _Kind(lambda x, weights, u: views.by_clusteredness(x, weights)),
+)
+_SLOW_KINDS = (
+    _Kind(lambda x, weights, u: views.smoothed(x, weights), stay=0.99),
+    _Kind(
+        lambda x, weights, u: views.smoothed(abs(views.standardized(x, weights)), weights),
+        stay=0.99,
+    ),
+)
 #: The M-steps that a start gets if one need only improve it.
 _M_STEPS = 3
 
@@ -121,13 +149,23 @@ class Starts(NamedTuple):
             labels = jnp.where(known >= 0, known.astype(labels.dtype), labels)
         members = self._members(labels)
         shares = members.sum(axis=1) / self.excerpt.weight.sum()
-        variety = jnp.asarray(_VARIETY, shares.dtype)[index % 3]
-        values = _blurred(self._fitted_to(members, rules), uniforms.blur, shares, variety, rules)
-        law = neutral.start_law(uniforms.law, shares, variety, self.active)
+        kind = self._kind(index)
+        values = _blurred(self._fitted_to(members, rules), uniforms.blur, shares, kind, rules)
+        law = neutral.start_law(uniforms.law, shares, kind.variety, kind.stay, self.active)
         if tied is not None:
             untied = _untied(model.family, values, tied & are_free(neutral.family, rules), rules)
             given |= prefixed(model.family_field, untied)
         return neutral.as_vector(prefixed(model.family_field, values) | law | given)
+
+    @property
+    def _kinds(self) -> tuple[_Kind, ...]:
+        return _KINDS + _SLOW_KINDS * self.model.sequential
+
+    def _kind(self, index: Array) -> Any:
+        """The kind of the start with this number."""
+        number, (looks, *settings) = index % len(self._kinds), zip(*self._kinds, strict=True)
+        table = jnp.asarray(settings, self.excerpt.weight.dtype)
+        return _Kind(partial(lax.switch, number, looks), *table[:, number])
 
     @property
     def _route(self) -> Route:
@@ -157,10 +195,10 @@ class Starts(NamedTuple):
         return jnp.where(allowed, squared_distances(seeds, columns), jnp.inf).argmin(axis=0)
 
     def _partition(self, index: Array, uniforms: _Uniforms, columns: Array) -> Array:
-        kind, seeds = index % 3, uniforms.seeds
-        columns *= jnp.where(kind == 1, 0.05 + uniforms.stretch[:, None], 1)
+        kind = self._kind(index)
+        columns = kind.view(columns, self.excerpt.weight, uniforms.stretch)
         # With one candidate for each centre, the seeding is no longer greedy.
-        seeds = jnp.where(kind == 2, seeds[:, :1], seeds)
+        seeds = jnp.where(kind.steps == 0, uniforms.seeds[:, :1], uniforms.seeds)
         centers = seeds_from(seeds, columns, self.excerpt.weight, self.device)
 
         def lloyd_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -170,7 +208,7 @@ class Starts(NamedTuple):
             means = divide(matmul(members, columns.T), members.sum(1, keepdims=True), centers)
             return means, labels
 
-        steps, labels = jnp.asarray(_LLOYD_STEPS)[kind], jnp.zeros(columns.shape[1], jnp.int32)
+        steps, labels = kind.steps.astype(jnp.int32), jnp.zeros(columns.shape[1], jnp.int32)
         if self.excerpt.labels is not None:
             centers = _anchored(centers, self._members(self.excerpt.labels), columns)
             steps = 0 * steps
@@ -181,16 +219,17 @@ class Starts(NamedTuple):
         members = self._members(labels)
         progress = self.data.progress(self.excerpt.rows, columns.dtype)
         rank = jnp.argsort(jnp.argsort(divide(matmul(members, progress), members.sum(axis=1))))
-        by_time = jnp.where(kind == 0, rank[labels], (len(rank) * progress).astype(rank.dtype))
-        return jnp.where((index < 2) | (index % 6 == 3), by_time.astype(labels.dtype), labels)
+        by_time = jnp.where(index != 1, rank[labels], (len(rank) * progress).astype(rank.dtype))
+        return jnp.where((index < 2) | (index % 3 == 0), by_time.astype(labels.dtype), labels)
 
 
-def _blurred(family: Family, uniforms: Array, shares: Array, amount: Array, rules: Rules) -> dict:
+def _blurred(family: Family, uniforms: Array, shares: Array, kind: Any, rules: Rules) -> dict:
     """The family's values, pulled away from their boundaries and toward each other."""
     values, own = family.values(), family.split_vector(uniforms)
     for path, (value, constraint, shared, padding) in family.parameters().items():
         leads = constraint is POSITIVE and path in rules.sample  # It tells the components apart.
         if not shared and not leads:
+            amount = kind.pooling if constraint in (POSITIVE, COVARIANCE) else kind.variety
             values[path] = constraint.blur(own[path], value, shares, amount)
         if padding is not False:
             values[path] = SIMPLEX.share_out(values[path], value, padding)

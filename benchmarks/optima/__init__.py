@@ -1,0 +1,1 @@
+"""How often a default fit reaches the optimum: `python -m benchmarks.optima`."""

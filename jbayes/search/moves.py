@@ -1,0 +1,189 @@
+"""Split-and-remove moves: cut a component in two, and make room by merging two others.
+
+They follow Ueda's split-and-merge EM, and need of a family only its scores and its M-step.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.data.dataset import Dataset
+from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
+from jbayes.fast.route import Route, choose_route
+from jbayes.fitting.excerpts import Excerpt, take_excerpt
+from jbayes.fitting.openings import reopened
+from jbayes.latent.model import Model
+from jbayes.numerics.arrays import ceiling, matmul, rows_last, take
+from jbayes.numerics.batching import map_in_groups
+from jbayes.numerics.logspace import divide, log, normalize
+from jbayes.numerics.parameters import prefixed
+from jbayes.numerics.sharding import rows_by_mass
+from jbayes.numerics.swaps import plan_swaps
+from jbayes.search.cuts import cuts
+from jbayes.search.pairs import Group, Regrouping, pick_components
+from jbayes.search.samples import count_entries
+from jbayes.search.views import WINDOW
+
+#: A move is tried unless it seems to lose more than so many nats, for each row that one stands for.
+_SLACK = 10
+_OPENING = 1e-3
+
+
+class Offer(NamedTuple):
+    """For each component, what would come of splitting it, or of merging it with its heir."""
+
+    #: By path, `(K, 2, ...)`.
+    values: dict[str, Array]
+    #: The second component's share of the rows.
+    share: Array
+    gain: Array
+    slow: Array
+    #: The data's rows for each of the group's. The gain is uncertain on this scale.
+    scale: Array
+
+
+class Proposals(NamedTuple):
+    #: Models as vectors, of which the first `count` are worth running.
+    candidates: Array
+    count: Array
+    #: Whether more rows might show some move to pay.
+    in_doubt: Array
+
+
+class Moves(NamedTuple):
+    """Proposes moves away from a `model` that EM has fitted to `data`."""
+
+    model: Model
+    data: Dataset
+    rules: Rules
+    #: `(K,)`: the components that may be changed.
+    movable: Array
+    #: By path, the entries that may not.
+    held: dict[str, Array]
+    device: Device
+
+    def propose(self, most: int, stands_for: Array) -> Proposals:
+        rows = take_excerpt(self.model, self.data, self.data.size)
+        posterior = self.model.posterior(self.data, self.device).T
+        posterior = jnp.where((rows.weight > 0)[None] & (posterior > 1e-4), posterior, 0)
+        counts = matmul(posterior, rows.weight)
+        scores = self.model.family.score_block(rows_last(rows.x), self._route)
+        heirs = _heirs(scores + log(counts)[:, None], posterior)
+        splits, mergers = self._offers(rows, posterior, scores, counts, heirs)
+
+        removable = self.movable & ~self._labelled(rows)
+        gains = jnp.where(self.movable & (counts > 0), splits.gain, -jnp.inf)
+        losses = jnp.where(removable & (mergers.gain > -jnp.inf), -mergers.gain, jnp.inf)
+        plans, count = plan_swaps(gains, losses, heirs, _SLACK * stands_for, most)
+        moved = jax.vmap(lambda plan: self._moved(plan, splits, mergers, heirs, counts))(plans)
+        best_case = gains + self._noise(splits), losses - self._noise(mergers)
+        return Proposals(moved, count, best_case[0].max() > best_case[1].min())
+
+    @property
+    def _route(self) -> Route:
+        return self.model.route(self.data, self.device)
+
+    def _labelled(self, rows: Excerpt) -> Array:
+        if rows.labels is None:
+            return jnp.zeros(self.model.size, bool)
+        own = rows.labels[None] == jnp.arange(self.model.size, dtype=rows.labels.dtype)[:, None]
+        return (own & (rows.weight > 0)[None]).any(axis=1)
+
+    def _noise(self, offer: Offer) -> Array:
+        """How far a sample may put a gain off, by overfitting and by chance."""
+        entries = count_entries(self.model.family)[0]
+        return (entries / 4 + 3) * offer.scale + 3 * jnp.sqrt(abs(offer.gain) * offer.scale)
+
+    def _offers(
+        self, rows: Excerpt, posterior: Array, scores: Array, counts: Array, heirs: Array
+    ) -> tuple[Offer, Offer]:
+        """Each component's best split, and its merger."""
+        k, n = posterior.shape
+        size = WINDOW * ceiling(max(min(2 * n // k, n), 2 * WINDOW), WINDOW)
+        drawn, rates = _draw_groups(
+            jnp.concatenate([posterior, posterior + posterior[heirs]]), size
+        )
+        together = self.device.fits_at_once(2 * size * self.model.family.width(self._route))
+
+        def group(index: Array) -> Group:
+            x, weights = take((rows.x, rows.weight), drawn[index])
+            return Group(x, weights * rates[index], rates[index])
+
+        def sides_of(index: Array) -> Array:
+            x, weights, _ = group(index)
+            columns = self.model.family.coordinates(x, weights).T
+            return cuts(columns, scores[index, drawn[index]], weights, self.model.sequential)
+
+        def offer(task: tuple[Array, Array]) -> Offer:
+            index, side = task
+            pair = jnp.stack([index % k, jnp.where(index < k, index, heirs[index % k])])
+            known = 0 if rows.labels is None else rows.labels[drawn[index]] >= 0
+            shares = divide(counts[pair], counts[pair].sum())
+            return self._offer(group(index), pair, shares, side, known)
+
+        sides = map_in_groups(sides_of, jnp.arange(k), together).astype(scores.dtype)
+        ways = sides.shape[1]
+        sides = jnp.concatenate([sides.reshape(-1, size), jnp.full((k, size), 0.5, sides.dtype)])
+        groups = np.r_[np.arange(k).repeat(ways), k : 2 * k].astype(np.int32)
+        offers = map_in_groups(offer, (jnp.asarray(groups), sides), together)
+        best = offers.gain[:-k].reshape(k, ways).argmax(axis=1) + ways * jnp.arange(k)
+        return take(offers, best), take(offers, slice(-k, None))
+
+    def _offer(self, group: Group, chosen: Array, shares: Array, side: Array, known: Any) -> Offer:
+        model, merges = self.model, chosen[0] != chosen[1]
+        family, rules = pick_components(model.family, self.rules.under(model.family_field), chosen)
+        cells = sum(leaf.size for leaf in jax.tree.leaves(group.x))
+        route = choose_route(self.device, 2, cells, self.data.complete, family.width)
+        # The first half keeps the component's place, and with it the labelled rows.
+        side = jnp.where(((side - 0.5) * known).sum() > 0, 1 - side, side)
+        pair, gain = Regrouping(group, rules, route, model.sequential).run(
+            family, shares, side, merges
+        )
+        scale = divide((group.weights**2).sum(), group.weights.sum() * jnp.minimum(group.rate, 1))
+        own = {k: p.value for k, p in pair.family.parameters().items() if not p.shared}
+        gain = jnp.where(jnp.isfinite(gain), gain, -jnp.inf)
+        return Offer(own, pair.shares[1], gain, pair.slow, scale)
+
+    def _moved(
+        self, plan: Array, splits: Offer, mergers: Offer, heirs: Array, counts: Array
+    ) -> Array:
+        """The model after a plan's swaps, as a vector."""
+        model, k = self.model, self.model.size
+        index, eye = jnp.arange(k), jnp.eye(k, dtype=counts.dtype)
+        gives_to = index[:, None] == plan[None]
+        leaves_to = (plan >= 0)[:, None] & (heirs[:, None] == index[None])
+        removed, split, inherits = plan >= 0, gives_to.any(axis=1), leaves_to.any(axis=0)
+        inherits &= self.movable
+
+        source = jnp.where(inherits, k + leaves_to.argmax(axis=0), index)
+        source = jnp.where(removed, 3 * k + plan, jnp.where(split, 2 * k + index, source))
+        values, old = {}, model.family.values()
+        for path, halves in splits.values.items():
+            choices = [old[path], mergers.values[path][:, 1], halves[:, 0], halves[:, 1]]
+            values[path] = jnp.concatenate(choices)[source]
+
+        given_away = jnp.where(split, splits.share, 0)[:, None]
+        merged = jnp.where(removed[:, None], leaves_to, eye)
+        flow = matmul(merged, eye + given_away * (gives_to - eye))
+        law = model.regrouped_law(flow, counts, split & splits.slow)
+        changes = prefixed(model.family_field, values) | law
+        return reopened(model, _OPENING, self.held, changes).as_vector()
+
+
+def _heirs(log_joint: Array, posterior: Array) -> Array:
+    """For each component, the other one that would take most of its rows."""
+    best = log_joint == log_joint.max(axis=0, keepdims=True)
+    second = normalize(jnp.where(best, -jnp.inf, log_joint))[0]
+    taken = matmul(posterior, (second + best).T) + 1e-9 * posterior.sum(axis=1)[None]
+    return jnp.where(np.eye(len(taken), dtype=bool), -1, taken).argmax(axis=1)
+
+
+def _draw_groups(masses: Array, size: int) -> tuple[Array, Array]:
+    """For each row of `masses`, an even spread of `size` places, and the mass at each of them."""
+    places, totals = (jnp.arange(size, dtype=masses.dtype) + 0.5) / size, masses.sum(axis=1)
+    masses = jnp.where(totals[:, None] > 0, masses, 1)
+    return jax.vmap(rows_by_mass, (0, None))(masses, places), totals / size

@@ -1,0 +1,110 @@
+"""A few steps of EM for two components alone, which show what a split or a merger is worth."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jbayes.families import Family
+from jbayes.families.rules import Rules
+from jbayes.fast.route import Route
+from jbayes.fitting.em import maximize_family
+from jbayes.fitting.openings import reopened
+from jbayes.numerics.arrays import rows_last
+from jbayes.numerics.logspace import divide, log, normalize, weighted
+from jbayes.search.views import WINDOW
+
+_STEPS = 5
+#: How far the halves of a cut are moved off probabilities of 0 and 1, which EM could never leave.
+_OPENING = 0.02
+
+
+class Group(NamedTuple):
+    """Rows drawn from those of one or two components, in their order."""
+
+    x: Any
+    weights: Array
+    #: How many rows of the data there are for each one drawn.
+    rate: Array
+
+
+class Pair(NamedTuple):
+    """Two components, with their shares of a group's rows."""
+
+    family: Family
+    shares: Array
+    #: The group's log-likelihood, without credit for a spike.
+    evidence: Array
+    #: Whether it is higher if neighbours in time share their component.
+    slow: Array
+
+
+def pick_components(family: Family, rules: Rules, chosen: Array) -> tuple[Family, Rules]:
+    """The `chosen` components by themselves. What they share with the others is held."""
+    own = {path: p.value[chosen] for path, p in family.parameters().items() if not p.shared}
+    fixed = {path: rules.fixed[path][chosen] for path in own if path in rules.fixed}
+    fixed |= {k: jnp.ones(v.shape, bool) for k, v in family.values().items() if k not in own}
+    return family.with_values(own), Rules(fixed, floor=rules.floor, sample=rules.sample)
+
+
+class Regrouping(NamedTuple):
+    group: Group
+    rules: Rules
+    route: Route
+    sequential: bool
+
+    def run(self, family: Family, shares: Array, side: Array, merges: Array) -> tuple[Pair, Array]:
+        """Give each row to the second component by the share `side`, and go on by EM.
+
+        If it `merges` them, the rows stay so. Returns the pair, and the evidence that it gained.
+        """
+
+        def step(index: Array, state: tuple[Pair, Array]) -> tuple[Pair, Array]:
+            pair, before = state
+            posterior, evidence, slow = self._expect(pair.family, pair.shares, rules)
+            posterior = jnp.where((index == 0) | merges, jnp.stack([1 - side, side]), posterior)
+            members = posterior * self.group.weights[None]
+            family = self._maximize(pair.family, members, rules)
+            family = reopened(family, jnp.where(index == 0, _OPENING, 0), rules.fixed)
+            shares = divide(members.sum(axis=1), self.group.weights.sum())
+            return Pair(family, shares, evidence, slow), jnp.where(index == 0, evidence, before)
+
+        rules, zero = self._rules_on_group(family), jnp.zeros((), shares.dtype)
+        pair, before = lax.fori_loop(0, _STEPS, step, (Pair(family, shares, zero, zero > 0), zero))
+        return pair, pair.evidence - before
+
+    def _rules_on_group(self, family: Family) -> Rules:
+        """A family that probes a sample of rows gets those of the group."""
+        samples = family.samples(self.group.x, self.group.weights).items()
+        old = self.rules.sample
+        return self.rules.replace(
+            sample={k: sample._replace(resolution=old[k].resolution) for k, sample in samples}
+        )
+
+    def _maximize(self, family: Family, members: Array, rules: Rules) -> Family:
+        def gather(family: Family) -> tuple[Any, None]:
+            return family.on_blocks(self.route).gather(rows_last(self.group.x), members), None
+
+        return maximize_family(family, gather, rules)[0]
+
+    def _expect(self, family: Family, shares: Array, rules: Rules) -> tuple[Array, Array, Array]:
+        scores, weights = (
+            family.score_block(rows_last(self.group.x), self.route),
+            self.group.weights,
+        )
+        posterior, log_probs = normalize(scores + log(shares)[:, None])
+        evidence, slow = weighted(weights, log_probs).sum(), jnp.asarray(False)
+        if self.sequential:
+            by_window, pooled = self._expect_by_window(scores, shares)
+            slow = pooled > evidence
+            posterior, evidence = jnp.where(slow, by_window, posterior), jnp.fmax(pooled, evidence)
+        return posterior, evidence - family.spikes(shares * weights.sum(), rules)[1], slow
+
+    def _expect_by_window(self, scores: Array, shares: Array) -> tuple[Array, Array]:
+        weights = self.group.weights.reshape(-1, WINDOW)
+        # A row that was drawn twice is no more evidence for that.
+        window = divide(weights.mean(axis=1), jnp.minimum(self.group.rate, 1))
+        votes = divide(weights, window[:, None])[None]
+        totals = weighted(votes, scores.reshape(2, -1, WINDOW)).sum(axis=2)
+        posterior, log_probs = normalize(totals + log(shares)[:, None])
+        return jnp.repeat(posterior, WINDOW, axis=1), weighted(window, log_probs).sum()

@@ -1,0 +1,134 @@
+"""EM from candidates, in turn on a CPU, where one can stop early, and together on a GPU."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jbayes.data.dataset import Tally
+from jbayes.families.probing import are_free
+from jbayes.families.rules import Rules
+from jbayes.fast.devices import Device
+from jbayes.fitting.excerpts import take_excerpt
+from jbayes.fitting.loop import Run, Stepper
+from jbayes.fitting.openings import zeros_of
+from jbayes.fitting.result import Outcome, judge, merit
+from jbayes.fitting.single_start import EM
+from jbayes.fitting.twins import twins
+from jbayes.latent.model import Model
+from jbayes.numerics.arrays import ArrayLike, cast_floats, ceiling, slice_rows
+from jbayes.numerics.batching import choose, grouped_under_vmap, side_by_side
+from jbayes.numerics.struct import static
+from jbayes.search.board import Board, Standing
+from jbayes.search.moves import Moves
+from jbayes.search.starts import Starts, is_located
+
+#: On a sample, a run is over once it is this close to its limit, or gains less than so many nats
+#: of the sample in a few steps. A move has to gain more than the third figure.
+_ROUGH_TOL, _SLIGHT, _CLEAR = 1e-2, 0.1, 0.5
+#: The most moves that one round tries.
+MOVES_TRIED = 4
+
+State = tuple[Model, Rules, Board]
+
+
+def held_entries(given: Model, model: Model, rules: Rules, active: Any) -> dict[str, Array]:
+    """What is fixed, was `given` on a boundary, or belongs to no `active` component."""
+    zeros = zeros_of(given)
+    return {
+        path: rules.mask(path, value) | zeros.get(path, False) | ~model.within(path, active)
+        for path, value in model.values().items()
+    }
+
+
+class Race(EM):
+    """The stages of a search on one set of rows: drawing starts, proposing moves, running both."""
+
+    key: Array
+    #: `(K,)`. The other components stay empty, so that one program fits every smaller size.
+    active: ArrayLike
+    #: Whether the model may have set some components alike.
+    untie: bool = static()
+    #: How many starts are to be drawn, and how many runs go side by side.
+    starts: int = static()
+    together: int = static()
+    #: The most rounds of moves that may succeed, and the most samples to draw by importance.
+    most_moves: int = static()
+    most_samples: int = static()
+    #: Whether the winner will be finished on all rows.
+    scouts: bool = static()
+
+    def group_size(self, device: Device) -> int:
+        return max(super().group_size(device) // self.together, 1)
+
+    def stands_for(self, tally: Tally) -> Array:
+        """How many nats of the data one of a sample is."""
+        return tally.weight / tally.rows if self.scouts else jnp.ones_like(tally.weight)
+
+    def draw_starts(self, state: State, device: Device) -> Board:
+        model, rules, board = state
+        given, data = cast_floats(self.model, model.dtype), self.data.cleaned(model.dtype)
+        excerpt, size = take_excerpt(model, data), min(len(board.candidates), self.starts)
+        starts = Starts(given, model, data, excerpt, rules, self.active, self.untie, device)
+        drawn = starts.draw(jax.random.fold_in(self.key, board.started), board.started, size)
+        return board.offered(drawn, jnp.minimum(size, self.starts - board.started))
+
+    def propose(self, state: State, device: Device) -> Board:
+        def member(race: Race, state: State, batch: int) -> Board:
+            model, rules, board = state
+            data, best = (
+                race.data.cleaned(model.dtype),
+                model.with_vector(board.standing.best.vector),
+            )
+            held = held_entries(race.model, model, rules, race.active)
+            moves = Moves(best, data, rules, race._movable(model, rules), held, device)
+            found = moves.propose(MOVES_TRIED, race.stands_for(data.tally(model.dtype)))
+            return board.offered(found.candidates, found.count)._replace(in_doubt=found.in_doubt)
+
+        return grouped_under_vmap(member, self.group_size(device))(self, state)
+
+    def _movable(self, model: Model, rules: Rules) -> Array:
+        """Components whose place is set stay, unless their values can only have filled an array."""
+        family, rules = model.family, rules.under(model.family_field)
+        movable = self.active & are_free(family, rules)
+        if not is_located(self.model.family):
+            return movable
+        filler = twins(family, rules).sum(axis=1) > 1
+        for path, mask in rules.fixed.items():
+            filler |= False if family.parameters()[path].shared else (mask != mask[:1]).any()
+        return movable & filler
+
+    def is_finished(self, board: Board, done: Array) -> Array:
+        return done & ~board.goes_on
+
+    def proceed(self, stepper: Stepper, board: Board, steps: Array) -> tuple[Board, Array]:
+        tally = self.data.tally(stepper.model.dtype)
+        clear = self.stands_for(tally) * (_CLEAR if self.scouts else 0.01)
+        if self.scouts:
+            slight = _SLIGHT * self.stands_for(tally)
+            stepper = stepper._replace(tol=jnp.maximum(self.tol, _ROUGH_TOL), slight=slight)
+        e_step, size = stepper.e_step(self.data, self.together), self.together
+
+        def start(vector: Array, wanted: Array) -> Run:
+            return Run.starting_at(vector, stepper.model.size, self.schedule, wanted)
+
+        def work(group: Array, runs: Run, standing: Standing, steps: Array) -> tuple:
+            def one(run: Run) -> tuple[Run, Array, Outcome]:
+                run = stepper.iterate(e_step, run, steps, standing.merit)
+                outcome = judge(stepper.model, run, stepper.rules, tally, self.active)
+                return run, run.is_over(stepper.tol, standing.merit), outcome
+
+            wanted = group * size + jnp.arange(size) < board.count
+            fresh = side_by_side(start, slice_rows(board.candidates, group * size, size), wanted)
+            runs, over, outcomes = side_by_side(one, choose(runs.iterations[0] < 0, fresh, runs))
+            merits = merit(outcomes, tally.weight)
+            found = board.ranked(standing, group * size, outcomes, runs.best.counts, merits, clear)
+            unstarted = runs._replace(iterations=jnp.full_like(runs.iterations, -1))
+            return runs, over.all(), choose(over.all(), found, standing), unstarted
+
+        queue, done = board.queue.work_through(work, ceiling(board.count, size), steps)
+        board = board._replace(queue=queue)
+        return choose(
+            done, board.after_race(self.starts, self.most_moves, self.most_samples), board
+        ), done

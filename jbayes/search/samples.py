@@ -1,0 +1,112 @@
+"""Weighted samples of large data, whose log-likelihood estimates that of all the rows.
+
+A mixture's sample is made of rows, and an HMM's of stretches. Once there is a model, half of the
+draws go to the rows of its small components and to those that it serves worst.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jbayes.data.dataset import Dataset
+from jbayes.families import Family
+from jbayes.fast.blocks import map_blocks
+from jbayes.fast.devices import Device
+from jbayes.fitting.excerpts import with_labelled_half
+from jbayes.latent.model import Model, Rows, with_labels
+from jbayes.numerics.arrays import is_traced, take
+from jbayes.numerics.logspace import divide, log, normalize
+from jbayes.numerics.ranking import by_rank
+from jbayes.numerics.sharding import rows_by_mass
+
+#: The shares of the draws that go by weight, by component and by misfit.
+_EVEN, _RARE, _WORST = 0.5, 0.3, 0.2
+#: A sequence of up to so many rows is never cut.
+SHORT_SEQUENCE = 256
+
+
+def can_be_sampled(model: Model, data: Dataset, fixed: Mapping[str, Any]) -> bool:
+    """Not if that would cut sequences whose first state or whose order of states is prescribed."""
+    if not model.sequential or (not data.is_ragged and data.period <= SHORT_SEQUENCE):
+        return True
+    law = [p.value for p in model.own_parameters().values() if p.value is not None]
+    return "initial" not in fixed and not is_traced(law) and all(np.all(np.asarray(v)) for v in law)
+
+
+def count_entries(family: Family) -> tuple[int, int]:
+    """The numbers in the parameters of one component, and in those that all share."""
+    parameters = family.parameters().values()
+    own = sum(math.prod(p.value.shape[1:]) for p in parameters if not p.shared)
+    return own, sum(math.prod(p.value.shape) for p in parameters if p.shared)
+
+
+def first_size(model: Model) -> int:
+    """Enough rows to tell this many components of this many parameters apart."""
+    own, shared = count_entries(model.family)
+    rows = model.size * max(64, 17 * math.sqrt(own)) + 17 * math.sqrt(shared)
+    return 1024 * math.ceil(max(rows / 1024, 4 if model.sequential else 2))
+
+
+def draw_sample(
+    key: Array, data: Dataset, size: int, fitted: Any, sequential: bool, device: Device
+) -> Dataset:
+    """About `size` rows. `fitted` is None, or a model and the `(K,)` counts of its components."""
+    length = _stretch_length(data, size) if sequential else 1
+    dtype, draws = jax.tree.leaves(data.x)[0].dtype, max(size // length, 1)
+    weights = data.row_weights(dtype)
+    mass = _by_stretch(jnp.sum, with_labelled_half(weights, data.flat(data.labels)), length)
+    mass /= mass.sum()
+    if fitted is not None:
+        misfit, rarity = _importance(*fitted, data, device)
+        misfit = _by_stretch(jnp.max, jnp.where(weights > 0, misfit, -jnp.inf), length, -jnp.inf)
+        rarity = _by_stretch(jnp.sum, jnp.where(weights > 0, weights * rarity, 0), length)
+        worst = by_rank(misfit, mass > 0, _WORST * draws)
+        mass = _EVEN * mass + _RARE * divide(rarity, rarity.sum()) + _WORST * worst
+
+    chosen = rows_by_mass(
+        mass, (jnp.arange(draws) + jax.random.uniform(key, (draws,), dtype)) / draws
+    )
+    rows = (length * chosen[:, None] + jnp.arange(length)[None]).ravel()
+    inside, rows = rows < data.size, jnp.minimum(rows, data.size - 1)
+    counted = jnp.where(inside, weights[rows], 0) / jnp.repeat(mass[chosen], length)
+    counted *= weights.sum() / counted.sum()
+    x, labels = take(data.flat((data.x, data.labels)), rows)
+    sample = Dataset(x, labels, counted, None, length, False, data.complete)
+    if not sequential:
+        return sample
+    first = data.flags()[0][rows] | ~inside | (jnp.arange(len(rows)) % length == 0)
+    piece = jnp.cumsum(first) - 1
+    lengths = jnp.zeros_like(rows).at[piece].add(1)
+    return sample.replace(lengths=lengths, weight=jnp.zeros_like(counted).at[piece].max(counted))
+
+
+def _stretch_length(data: Dataset, size: int) -> int:
+    """About as many rows as there are stretches, in whole sequences if those are short."""
+    length = min(1 << size.bit_length() // 2, SHORT_SEQUENCE)
+    if data.is_ragged or data.period > SHORT_SEQUENCE:
+        return length
+    return data.period * max(length // data.period, 1)
+
+
+def _by_stretch(reduce: Any, values: Array, length: int, padding: float = 0) -> Array:
+    values = jnp.pad(values, (0, -len(values) % length), constant_values=padding)
+    return reduce(values.reshape(-1, length), axis=1)
+
+
+def _importance(model: Model, counts: Array, data: Dataset, device: Device) -> tuple[Array, Array]:
+    """Each row's minus log-probability, and 1 / the size of its component, as in a mixture."""
+
+    def of_block(rows: Rows) -> tuple[Array, Array]:
+        posterior, log_probs = normalize(score(rows) + log(counts)[:, None], device.peak)
+        return -log_probs, (posterior / jnp.maximum(counts, 1e-9 * counts.sum())[:, None]).sum(
+            axis=0
+        )
+
+    route = model.route(data, device)
+    score = with_labels(model.family.on_blocks(route).score)
+    return map_blocks(of_block, Rows(*data.flat((data.x, data.labels))), route.block)
