@@ -35,6 +35,12 @@ class Device(NamedTuple):
     unroll: int
     #: The entries, over all rows, that the fits which run together should hold.
     batch_entries: int
+    #: How many times more work than usual it takes for a fast route to repay its compilation.
+    thrift: int = 1
+
+    def for_few_passes(self) -> "Device":
+        """For work that passes over its rows a few times, and not hundreds."""
+        return self if self.wide else self._replace(thrift=64)
 
     def rows_per_block(self, width: int) -> int:
         """The block size for work that holds `width` numbers for each row."""

@@ -38,7 +38,7 @@ def choose_route(
     device: Device, k: int, cells: int, complete: bool, width: Callable[[Route], int]
 ) -> Route:
     """The route of `k` components through `cells` numbers, holding `width` for each row."""
-    route = Route(device, complete, k * cells >= _EXPANDED)
+    route = Route(device, complete, k * cells >= _EXPANDED * device.thrift)
     return route._replace(block=device.rows_per_block(max(k, width(route))))
 
 
@@ -62,8 +62,8 @@ class Layout(NamedTuple):
 def choose_layout(route: Route, rows: int, period: int, states: int, plain: bool) -> Layout:
     """The lanes for sequences that each lie within one stretch of `period` rows."""
     device, block, sequences = route.device, route.block, rows // period
-    few = route.batch * rows <= min(PLAIN_ROWS, device.single_lane)
-    if plain or (few and rows * states**2 <= _PLAIN_MOVES):
+    few = route.batch * rows <= min(PLAIN_ROWS, device.single_lane) * device.thrift
+    if plain or (few and rows * states**2 <= _PLAIN_MOVES * device.thrift):
         return Layout(rows, 1, rows, rows, plain=True)
     lanes = device.lanes(rows, states, block)
     linked = lanes > 1 and not device.keeps_whole(sequences, period, lanes)

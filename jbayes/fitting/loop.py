@@ -109,9 +109,9 @@ class Stepper(NamedTuple):
             statistics, improved = em_step(e_step, model, self.rules, self.while_loop)
             self.tick(1)
             run = _record(run, model, statistics, improved, self.rules, self.tol)
-            if self.slight is None:
+            if self.slight is None or rival is None:
                 return run
-            rests = gains_little(run.trace, run.iterations, self.slight)
+            rests = gains_little(run.trace, run.iterations, self.slight, rival)
             return run._replace(converged=run.converged | rests)
 
         def goes_on(run: Run) -> Array:

@@ -22,6 +22,8 @@ _STALL_STEPS, _STALL_SIZE = 100, 1e-3
 #: A restart gives up if, at the pace of its last stretch of steps, it would need more than so many
 #: stretches to reach its rival. It has tied once it rests this near.
 _STRETCH, _PATIENCE, _TIE = 6, 200, 0.005
+#: The same patience, where a rough answer will do.
+_SHORT_PATIENCE = 30
 
 
 def rounding(objective: Array) -> Array:
@@ -99,6 +101,8 @@ def cannot_win(trace: Array, steps: Array, rival: Array) -> Array:
     return (steps >= 3) & (gap > -noise) & jnp.where(gap > _TIE + noise, hopeless, rests)
 
 
-def gains_little(trace: Array, steps: Array, slight: Array) -> Array:
-    """Whether the last stretch of steps has gained less than `slight`."""
-    return (steps >= _STRETCH) & (trace[steps] - trace[jnp.maximum(steps - _STRETCH, 0)] < slight)
+def gains_little(trace: Array, steps: Array, slight: Array, rival: Array) -> Array:
+    """Whether the last steps gained less than `slight`, or little of what its rival is ahead."""
+    now, lately = trace[steps], trace[jnp.maximum(steps - 3, 0)]
+    wanted = jnp.fmax(slight, (rival - now) / _SHORT_PATIENCE)
+    return (slight > 0) & (steps >= 3) & (now - lately < wanted)

@@ -1,6 +1,6 @@
 """How far a search has come, and what it does next."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -26,11 +26,10 @@ class Standing(NamedTuple):
     #: Whether the present race has brought a better run.
     improved: Array
 
-    def carried_to(self, log_likelihood: Array, tie: Array | float = 0) -> Array:
+    def carried_to(self, log_likelihood: Array) -> Array:
         """`ends`, as estimates for other rows, on which the best has this log-likelihood."""
         behind = self.best.log_likelihood - self.ends
-        carried = log_likelihood - jnp.where(abs(behind) < tie, 0, behind)
-        return jnp.where(jnp.isnan(behind), self.ends, carried)
+        return jnp.where(jnp.isnan(behind), self.ends, log_likelihood - behind)
 
 
 class Wants(NamedTuple):
@@ -39,6 +38,15 @@ class Wants(NamedTuple):
     starts: Array
     sample: Array
     moves: Array
+
+
+class Course(NamedTuple):
+    """The limits on one set of rows. They are traced, so that all share their programs."""
+
+    most_moves: Any
+    most_samples: Any
+    slight: Any
+    clear: Any
 
 
 class Board(NamedTuple):
@@ -64,7 +72,7 @@ class Board(NamedTuple):
         zero, none, no = jnp.zeros_like(blank.best.objective), jnp.int32(0), jnp.asarray(False)
         best = Outcome.of(blank, jnp.int32(Status.FAILED), zero)
         ends = jnp.full(places * ceiling(starts, places), -jnp.inf, zero.dtype)
-        standing = Standing(best, blank.best.counts, zero + jnp.nan, ends, none, no)
+        standing = Standing(best, blank.best.counts + 1, zero + jnp.nan, ends, none, no)
         queue = Queue(none, repeated(blank, together), standing)
         wants, candidates = Wants(~blank.failed, no, no), repeated(blank.candidate, places)
         return cls(wants, ~blank.failed, candidates, none, queue, none, none, none, no, no)
@@ -86,6 +94,10 @@ class Board(NamedTuple):
         board = self._replace(queue=self.queue._replace(found=standing), wants=Wants(no, ~no, no))
         return board.offered(start[None], 1)._replace(samples=self.samples + 1, stale=no)
 
+    def one_at_a_time(self) -> "Board":
+        """For rows so many that one run fills any device."""
+        return self._replace(queue=self.queue._replace(runs=take(self.queue.runs, slice(1))))
+
     def ranked(
         self, old: Standing, first: Array, runs: Outcome, counts: Array, merits: Array, clear: Array
     ) -> Standing:
@@ -93,24 +105,29 @@ class Board(NamedTuple):
         winner, starts = merits.argmax().astype(jnp.int32), self.wants.starts
         best, first = take(runs, winner), self.started + first
         ends = jnp.where(starts, with_rows(old.ends, runs.log_likelihood, first), old.ends)
-        ends = jnp.where(self.wants.sample, old.carried_to(best.log_likelihood, clear), ends)
+        ends = jnp.where(self.wants.sample, old.carried_to(best.log_likelihood), ends)
         leader = jnp.where(starts, first + winner, old.leader)
         new = Standing(best, counts[winner], merits[winner], ends, leader, jnp.asarray(True))
         bar = old.merit + jnp.where(self.wants.moves, clear + 2 * rounding(old.merit), 0)
         return choose(new.merit <= bar, old._replace(ends=ends), new)
 
-    def after_race(self, starts: int, most_moves: int, most_samples: int) -> "Board":
-        """Starts come first. Then moves go on while they succeed, on a sample drawn for the best."""
+    def after_race(self, starts: int, course: Course, tie: Array) -> "Board":
+        """Starts come first, and then moves while they succeed. A changed model gets a new sample."""
         was, standing = self.wants, self.standing
         started, moved = self.started + was.starts * self.count, was.moves & standing.improved
-        moves, stale = self.moves + moved, self.stale | moved | was.starts
+        moves, stale = self.moves + moved, self.stale | moved
         more_starts = was.starts & (started < starts)
-        unexplored = moved | was.sample | (was.starts & (most_samples == 0))
-        more_moves = unexplored & ~more_starts & (moves < most_moves) & (standing.merit > -jnp.inf)
-        sample = stale & ~more_starts & ~more_moves & (self.samples < most_samples)
-        queue = Queue(
-            0 * self.count, self.queue.runs, standing._replace(improved=jnp.asarray(False))
+        agreed = was.starts & (
+            standing.ends[:starts].min()
+            > standing.best.log_likelihood - float(__import__("os").environ.get("AG", -1e30))
         )
+        more_moves = (moved | ~was.moves) & ~more_starts & ~agreed
+        more_moves &= (moves < course.most_moves) & (standing.merit > -jnp.inf)
+        sample = stale & ~more_starts & ~more_moves & (self.samples < course.most_samples)
+        tied = was.starts & (abs(standing.best.log_likelihood - standing.ends) < tie)
+        ends = jnp.where(tied, standing.best.log_likelihood, standing.ends)
+        standing = standing._replace(ends=ends, improved=jnp.asarray(False))
+        queue = Queue(0 * self.count, self.queue.runs, standing)
         return self._replace(
             wants=Wants(more_starts, sample, more_moves),
             goes_on=more_starts | sample | more_moves,

@@ -15,8 +15,8 @@ def cuts(columns: Array, log_probs: Array, weights: Array, sequential: bool) -> 
 
     `columns`, `(F, n)`, are the rows' coordinates, and `log_probs` their scores by the component.
     """
-    scores = views.standardized(columns, weights)
-    misfit = -views.standardized(log_probs[None], weights)[0]
+    both = views.standardized(jnp.concatenate([columns, -log_probs[None]]), weights)
+    scores, misfit = both[:-1], both[-1]
     worst = scores[:, misfit.argmax()]
     sides = [
         misfit > 0.5,  # the tails from the core
@@ -26,7 +26,7 @@ def cuts(columns: Array, log_probs: Array, weights: Array, sequential: bool) -> 
     if len(scores) > 1:
         sides.append(views.along_widest(scores, weights, worst) > 0)
     if sequential:  # slow changes of level or of spread
-        slow = views.smoothed(jnp.concatenate([scores, misfit[None]]), weights)
+        slow = views.smoothed(both, weights)
         sides.append(views.along_widest(slow, weights, slow[:, (slow**2).sum(0).argmax()]) > 0)
     return jnp.stack(sides)
 

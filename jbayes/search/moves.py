@@ -17,15 +17,15 @@ from jbayes.fast.route import Route, choose_route
 from jbayes.fitting.excerpts import Excerpt, take_excerpt
 from jbayes.fitting.openings import reopened
 from jbayes.latent.model import Model
-from jbayes.numerics.arrays import ceiling, matmul, rows_last, take
+from jbayes.numerics.arrays import ceiling, matmul, rows_last, take, where_rows
 from jbayes.numerics.batching import map_in_groups
 from jbayes.numerics.logspace import divide, log, normalize
 from jbayes.numerics.parameters import prefixed
 from jbayes.numerics.sharding import rows_by_mass
 from jbayes.numerics.swaps import plan_swaps
 from jbayes.search.cuts import cuts
+from jbayes.search.ladder import count_parameters, overfit
 from jbayes.search.pairs import Group, Regrouping, pick_components
-from jbayes.search.samples import count_entries
 from jbayes.search.views import WINDOW
 
 #: A move is tried unless it seems to lose more than so many nats, for each row that one stands for.
@@ -75,13 +75,17 @@ class Moves(NamedTuple):
         heirs = _heirs(scores + log(counts)[:, None], posterior)
         splits, mergers = self._offers(rows, posterior, scores, counts, heirs)
 
+        mergers = self._or_dropped(mergers, posterior, rows.weight, heirs)
+        if __import__("os").environ.get("DBG"): jax.debug.print("{}\n g {} l {} h {} c {} sc {} slow {}", self.model.values(), splits.gain, mergers.gain, heirs, counts, splits.scale, splits.slow)
+
         removable = self.movable & ~self._labelled(rows)
         gains = jnp.where(self.movable & (counts > 0), splits.gain, -jnp.inf)
         losses = jnp.where(removable & (mergers.gain > -jnp.inf), -mergers.gain, jnp.inf)
         plans, count = plan_swaps(gains, losses, heirs, _SLACK * stands_for, most)
         moved = jax.vmap(lambda plan: self._moved(plan, splits, mergers, heirs, counts))(plans)
         best_case = gains + self._noise(splits), losses - self._noise(mergers)
-        return Proposals(moved, count, best_case[0].max() > best_case[1].min())
+        spare = (losses < overfit(self.model.family) * mergers.scale).any()
+        return Proposals(moved, count, spare | (best_case[0].max() > best_case[1].min()))
 
     @property
     def _route(self) -> Route:
@@ -94,20 +98,24 @@ class Moves(NamedTuple):
         return (own & (rows.weight > 0)[None]).any(axis=1)
 
     def _noise(self, offer: Offer) -> Array:
-        """How far a sample may put a gain off, by overfitting and by chance."""
-        entries = count_entries(self.model.family)[0]
-        return (entries / 4 + 3) * offer.scale + 3 * jnp.sqrt(abs(offer.gain) * offer.scale)
+        """How far a sample may put a gain off by chance."""
+        return 2 * offer.scale + 1.5 * jnp.sqrt(abs(offer.gain) * offer.scale)
 
     def _offers(
         self, rows: Excerpt, posterior: Array, scores: Array, counts: Array, heirs: Array
     ) -> tuple[Offer, Offer]:
         """Each component's best split, and its merger."""
         k, n = posterior.shape
-        size = WINDOW * ceiling(max(min(2 * n // k, n), 2 * WINDOW), WINDOW)
+        size = WINDOW * ceiling(max(n // min(k, 10), 2 * WINDOW), WINDOW)
+        sharp = posterior ** int(__import__("os").environ.get("PW",1))
+        sharp = divide(sharp, sharp.sum(axis=0, keepdims=True))
         drawn, rates = _draw_groups(
-            jnp.concatenate([posterior, posterior + posterior[heirs]]), size
+            jnp.concatenate([sharp, posterior + posterior[heirs]]), size
         )
         together = self.device.fits_at_once(2 * size * self.model.family.width(self._route))
+        together = (
+            together if self.device.wide or k > int(__import__("os").environ.get("KK", 8)) else 1
+        )
 
         def group(index: Array) -> Group:
             x, weights = take((rows.x, rows.weight), drawn[index])
@@ -145,8 +153,19 @@ class Moves(NamedTuple):
         )
         scale = divide((group.weights**2).sum(), group.weights.sum() * jnp.minimum(group.rate, 1))
         own = {k: p.value for k, p in pair.family.parameters().items() if not p.shared}
+        # Some few rows always happen to lie close together, so a tiny half has to earn more.
+        entries = count_parameters(family)[0]
+        tiny = pair.fewest_rows < 2 * entries**0.5 + 3
+        gain -= jnp.where(tiny & ~merges, (entries + 12) * scale, 0)
         gain = jnp.where(jnp.isfinite(gain), gain, -jnp.inf)
         return Offer(own, pair.shares[1], gain, pair.slow, scale)
+
+    def _or_dropped(self, mergers: Offer, posterior: Array, weights: Array, heirs: Array) -> Offer:
+        """A component that lies across several others may be cheaper to drop than to merge."""
+        gain = matmul(jnp.log(jnp.maximum(1 - posterior, 1e-30)) + posterior, weights)
+        dropped, old = gain > mergers.gain, self.model.family.values()
+        values = {k: where_rows(dropped, old[k][heirs, None], v) for k, v in mergers.values.items()}
+        return mergers._replace(values=values, gain=jnp.maximum(gain, mergers.gain))
 
     def _moved(
         self, plan: Array, splits: Offer, mergers: Offer, heirs: Array, counts: Array
@@ -175,10 +194,10 @@ class Moves(NamedTuple):
 
 
 def _heirs(log_joint: Array, posterior: Array) -> Array:
-    """For each component, the other one that would take most of its rows."""
+    """For each component, the other one that shares most of its rows, or else comes second there."""
     best = log_joint == log_joint.max(axis=0, keepdims=True)
     second = normalize(jnp.where(best, -jnp.inf, log_joint))[0]
-    taken = matmul(posterior, (second + best).T) + 1e-9 * posterior.sum(axis=1)[None]
+    taken = matmul(posterior, (posterior + 1e-3 * second).T) + 1e-12 * posterior.sum(axis=1)[None]
     return jnp.where(np.eye(len(taken), dtype=bool), -1, taken).argmax(axis=1)
 
 

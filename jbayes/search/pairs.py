@@ -37,6 +37,8 @@ class Pair(NamedTuple):
     evidence: Array
     #: Whether it is higher if neighbours in time share their component.
     slow: Array
+    #: The rows of the component that has fewer, without their weights.
+    fewest_rows: Array
 
 
 def pick_components(family: Family, rules: Rules, chosen: Array) -> tuple[Family, Rules]:
@@ -62,15 +64,22 @@ class Regrouping(NamedTuple):
         def step(index: Array, state: tuple[Pair, Array]) -> tuple[Pair, Array]:
             pair, before = state
             posterior, evidence, slow = self._expect(pair.family, pair.shares, rules)
-            posterior = jnp.where((index == 0) | merges, jnp.stack([1 - side, side]), posterior)
+            posterior = jnp.where(index > 1, posterior, jnp.where((index == 0) | merges, 0.5, jnp.stack([1 - side, side])))
             members = posterior * self.group.weights[None]
             family = self._maximize(pair.family, members, rules)
-            family = reopened(family, jnp.where(index == 0, _OPENING, 0), rules.fixed)
+            family = reopened(family, jnp.where((index == 1) & ~merges, _OPENING, 0), rules.fixed)
             shares = divide(members.sum(axis=1), self.group.weights.sum())
-            return Pair(family, shares, evidence, slow), jnp.where(index == 0, evidence, before)
+            fewest = posterior.sum(axis=1).min() * self.group.rate
+            before = jnp.where(index == jnp.where(merges, 0, 1), evidence, before)
+            return Pair(family, shares, evidence, slow, fewest), before
 
         rules, zero = self._rules_on_group(family), jnp.zeros((), shares.dtype)
-        pair, before = lax.fori_loop(0, _STEPS, step, (Pair(family, shares, zero, zero > 0), zero))
+        pair, before = lax.fori_loop(
+            0,
+            jnp.where(merges, 2, _STEPS),
+            step,
+            (Pair(family, shares, zero, zero > 0, zero), zero),
+        )
         return pair, pair.evidence - before
 
     def _rules_on_group(self, family: Family) -> Rules:

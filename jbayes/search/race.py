@@ -20,13 +20,12 @@ from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, cast_floats, ceiling, slice_rows
 from jbayes.numerics.batching import choose, grouped_under_vmap, side_by_side
 from jbayes.numerics.struct import static
-from jbayes.search.board import Board, Standing
+from jbayes.search.board import Board, Course, Standing
 from jbayes.search.moves import Moves
 from jbayes.search.starts import Starts, is_located
 
-#: On a sample, a run is over once it is this close to its limit, or gains less than so many nats
-#: of the sample in a few steps. A move has to gain more than the third figure.
-_ROUGH_TOL, _SLIGHT, _CLEAR = 1e-2, 0.1, 0.5
+#: Where a later rung will finish the best run, none needs to come closer than this to its limit.
+_ROUGH_TOL = 1e-2
 #: The most moves that one round tries.
 MOVES_TRIED = 4
 
@@ -48,23 +47,19 @@ class Race(EM):
     key: Array
     #: `(K,)`. The other components stay empty, so that one program fits every smaller size.
     active: ArrayLike
+    course: Course
     #: Whether the model may have set some components alike.
     untie: bool = static()
     #: How many starts are to be drawn, and how many runs go side by side.
     starts: int = static()
     together: int = static()
-    #: The most rounds of moves that may succeed, and the most samples to draw by importance.
-    most_moves: int = static()
-    most_samples: int = static()
-    #: Whether the winner will be finished on all rows.
-    scouts: bool = static()
 
     def group_size(self, device: Device) -> int:
         return max(super().group_size(device) // self.together, 1)
 
     def stands_for(self, tally: Tally) -> Array:
         """How many nats of the data one of a sample is."""
-        return tally.weight / tally.rows if self.scouts else jnp.ones_like(tally.weight)
+        return jnp.where(self.course.slight > 0, tally.weight / tally.rows, 1)
 
     def draw_starts(self, state: State, device: Device) -> Board:
         model, rules, board = state
@@ -82,7 +77,9 @@ class Race(EM):
                 model.with_vector(board.standing.best.vector),
             )
             held = held_entries(race.model, model, rules, race.active)
-            moves = Moves(best, data, rules, race._movable(model, rules), held, device)
+            moves = Moves(
+                best, data, rules, race._movable(model, rules), held, device.for_few_passes()
+            )
             found = moves.propose(MOVES_TRIED, race.stands_for(data.tally(model.dtype)))
             return board.offered(found.candidates, found.count)._replace(in_doubt=found.in_doubt)
 
@@ -104,10 +101,9 @@ class Race(EM):
 
     def proceed(self, stepper: Stepper, board: Board, steps: Array) -> tuple[Board, Array]:
         tally = self.data.tally(stepper.model.dtype)
-        clear = self.stands_for(tally) * (_CLEAR if self.scouts else 0.01)
-        if self.scouts:
-            slight = _SLIGHT * self.stands_for(tally)
-            stepper = stepper._replace(tol=jnp.maximum(self.tol, _ROUGH_TOL), slight=slight)
+        rough, slight = self.course.slight > 0, self.course.slight * self.stands_for(tally)
+        clear = self.course.clear * self.stands_for(tally)
+        stepper = stepper._replace(tol=jnp.maximum(self.tol, rough * _ROUGH_TOL), slight=slight)
         e_step, size = stepper.e_step(self.data, self.together), self.together
 
         def start(vector: Array, wanted: Array) -> Run:
@@ -119,7 +115,8 @@ class Race(EM):
                 outcome = judge(stepper.model, run, stepper.rules, tally, self.active)
                 return run, run.is_over(stepper.tol, standing.merit), outcome
 
-            wanted = group * size + jnp.arange(size) < board.count
+            settled = board.wants.moves & standing.improved
+            wanted = (group * size + jnp.arange(size) < board.count) & ~settled
             fresh = side_by_side(start, slice_rows(board.candidates, group * size, size), wanted)
             runs, over, outcomes = side_by_side(one, choose(runs.iterations[0] < 0, fresh, runs))
             merits = merit(outcomes, tally.weight)
@@ -129,6 +126,4 @@ class Race(EM):
 
         queue, done = board.queue.work_through(work, ceiling(board.count, size), steps)
         board = board._replace(queue=queue)
-        return choose(
-            done, board.after_race(self.starts, self.most_moves, self.most_samples), board
-        ), done
+        return choose(done, board.after_race(self.starts, self.course, 2 * slight), board), done

@@ -4,17 +4,15 @@ A mixture's sample is made of rows, and an HMM's of stretches. Once there is a m
 draws go to the rows of its small components and to those that it serves worst.
 """
 
-import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbayes.data.dataset import Dataset
-from jbayes.families import Family
 from jbayes.fast.blocks import map_blocks
 from jbayes.fast.devices import Device
 from jbayes.fitting.excerpts import with_labelled_half
@@ -38,51 +36,53 @@ def can_be_sampled(model: Model, data: Dataset, fixed: Mapping[str, Any]) -> boo
     return "initial" not in fixed and not is_traced(law) and all(np.all(np.asarray(v)) for v in law)
 
 
-def count_entries(family: Family) -> tuple[int, int]:
-    """The numbers in the parameters of one component, and in those that all share."""
-    parameters = family.parameters().values()
-    own = sum(math.prod(p.value.shape[1:]) for p in parameters if not p.shared)
-    return own, sum(math.prod(p.value.shape) for p in parameters if p.shared)
+class Guide(NamedTuple):
+    """The model for which a sample is drawn."""
+
+    model: Model
+    #: `(K,)`: the rows of its components.
+    counts: Array
+    #: Whether it is more than stand-ins. If not, rows are drawn by weight alone.
+    informed: Array
 
 
-def first_size(model: Model) -> int:
-    """Enough rows to tell this many components of this many parameters apart."""
-    own, shared = count_entries(model.family)
-    rows = model.size * max(64, 17 * math.sqrt(own)) + 17 * math.sqrt(shared)
-    return 1024 * math.ceil(max(rows / 1024, 4 if model.sequential else 2))
+def draw_sample(key: Array, data: Dataset, size: int, guide: Guide, device: Device) -> Dataset:
+    """About `size` rows, whose weights add up to that of the data."""
+    length = _stretch_length(data, size) if guide.model.sequential else 1
+    draws, weights = max(size // length, 1), data.row_weights(guide.model.dtype)
+    mass = _chances(data, weights, length, draws, guide, device)
+    places = (jnp.arange(draws) + jax.random.uniform(key, (draws,), mass.dtype)) / draws
+    chosen = rows_by_mass(mass, places)
 
-
-def draw_sample(
-    key: Array, data: Dataset, size: int, fitted: Any, sequential: bool, device: Device
-) -> Dataset:
-    """About `size` rows. `fitted` is None, or a model and the `(K,)` counts of its components."""
-    length = _stretch_length(data, size) if sequential else 1
-    dtype, draws = jax.tree.leaves(data.x)[0].dtype, max(size // length, 1)
-    weights = data.row_weights(dtype)
-    mass = _by_stretch(jnp.sum, with_labelled_half(weights, data.flat(data.labels)), length)
-    mass /= mass.sum()
-    if fitted is not None:
-        misfit, rarity = _importance(*fitted, data, device)
-        misfit = _by_stretch(jnp.max, jnp.where(weights > 0, misfit, -jnp.inf), length, -jnp.inf)
-        rarity = _by_stretch(jnp.sum, jnp.where(weights > 0, weights * rarity, 0), length)
-        worst = by_rank(misfit, mass > 0, _WORST * draws)
-        mass = _EVEN * mass + _RARE * divide(rarity, rarity.sum()) + _WORST * worst
-
-    chosen = rows_by_mass(
-        mass, (jnp.arange(draws) + jax.random.uniform(key, (draws,), dtype)) / draws
-    )
     rows = (length * chosen[:, None] + jnp.arange(length)[None]).ravel()
     inside, rows = rows < data.size, jnp.minimum(rows, data.size - 1)
     counted = jnp.where(inside, weights[rows], 0) / jnp.repeat(mass[chosen], length)
-    counted *= weights.sum() / counted.sum()
+    counted *= data.tally(mass.dtype).weight / counted.sum()
     x, labels = take(data.flat((data.x, data.labels)), rows)
     sample = Dataset(x, labels, counted, None, length, False, data.complete)
-    if not sequential:
+    if not guide.model.sequential:
         return sample
     first = data.flags()[0][rows] | ~inside | (jnp.arange(len(rows)) % length == 0)
     piece = jnp.cumsum(first) - 1
     lengths = jnp.zeros_like(rows).at[piece].add(1)
     return sample.replace(lengths=lengths, weight=jnp.zeros_like(counted).at[piece].max(counted))
+
+
+def _chances(
+    data: Dataset, weights: Array, length: int, draws: int, guide: Guide, device: Device
+) -> Array:
+    """For each stretch of `length` rows."""
+
+    def by_importance() -> Array:
+        misfit, rarity = _importance(guide.model, guide.counts, data, device)
+        misfit = _by_stretch(jnp.max, jnp.where(weights > 0, misfit, -jnp.inf), length, -jnp.inf)
+        rarity = _by_stretch(jnp.sum, jnp.where(weights > 0, weights * rarity, 0), length)
+        worst = by_rank(misfit, even > 0, _WORST * draws)
+        return _EVEN * even + _RARE * divide(rarity, rarity.sum()) + _WORST * worst
+
+    even = _by_stretch(jnp.sum, with_labelled_half(weights, data.flat(data.labels)), length)
+    even /= even.sum()
+    return lax.cond(guide.informed, by_importance, lambda: even)
 
 
 def _stretch_length(data: Dataset, size: int) -> int:

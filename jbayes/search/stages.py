@@ -1,9 +1,11 @@
 """The course of a search: starts, then moves, and on large data the finish on all rows."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbayes.data.dataset import Dataset
@@ -12,26 +14,24 @@ from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.loop import Run
 from jbayes.fitting.openings import reopened
 from jbayes.fitting.options import em_rules
-from jbayes.fitting.result import Fit, as_fit, judge
+from jbayes.fitting.result import Fit, as_fit
 from jbayes.fitting.single_start import EM
 from jbayes.jobs import Runner
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, ceiling, num_rows
+from jbayes.numerics.batching import choose
 from jbayes.numerics.checks import all_well, require
 from jbayes.numerics.struct import static
-from jbayes.search import samples
-from jbayes.search.board import Board
+from jbayes.search.board import Board, Course
+from jbayes.search.ladder import ONLY_RUNG, Rung, rungs
 from jbayes.search.race import MOVES_TRIED, Race, State, held_entries
+from jbayes.search.samples import Guide, draw_sample
 from jbayes.search.starts import is_located, stand_in
 
 #: Steps of up to this size cost less with spare components than compiling without them would.
 _PADDED = 1 << 19
 #: Nothing can interrupt the drawing of starts, so those drawn at once stay below this size.
 _DRAWN_AT_ONCE = 1 << 25
-#: Data are sampled if they have so many times the rows of a sample.
-_WORTH_SAMPLING = 2
-#: How many times larger the sample is that settles a doubt.
-_CLOSER = 16
 #: How far a fit to a sample is moved off zeros, which other rows may contradict.
 _OPENING = 1e-4
 
@@ -76,54 +76,66 @@ class Search(EM):
         return self.model.family.takes_empty_components and self.step_size() <= _PADDED
 
     def script(self, runner: Runner) -> Fit:
-        model, rules, board = state = runner.stage(self.begin)
-        if (size := self._first_size(model)) is None:
-            board = self._climb(runner, state, self.data)
-            return runner.stage(self.finish, state=(model, rules, board))
+        model, rules, board = runner.stage(self.begin)
 
-        search = self.replace(sample_size=size)
-        board = search._climb(runner, state, runner.stage(search.first_sample, state=state))
-        if self.most_moves:
-            closer = self.replace(sample_size=min(_CLOSER * size, self.data.size))
+        def climb(rung: Rung, board: Board) -> Board:
+            search = self.replace(sample_size=rung.size)
+            board, sample = runner.stage(search.resample, state=(model, rules, board))
+            return search._race(runner, (model, rules, board), sample, rung)
 
-            def look_closer(board: Board) -> Board:
-                board, sample = runner.stage(closer.resample, state=(model, rules, board))
-                return closer._climb(runner, (model, rules, board), sample or self.data, False)
+        if ladder := self._ladder(model):
+            for rung in ladder:
+                if rung.settles_doubt:
+                    board = runner.when(board.in_doubt, partial(climb, rung), board, seldom=True)
+                else:
+                    board = climb(rung, board)
+        else:
+            board = self._race(runner, (model, rules, board), None, ONLY_RUNG)
+        sampled = ladder[0].size if ladder else 0
+        return runner.stage(self.finish, state=(model, rules, board), sampled=sampled)
 
-            board = runner.when(board.in_doubt, look_closer, board, seldom=True)
-        run = runner.stage(self.last_run, state=(model, rules, board))
-        run = runner.complete(self, (model, rules, run))[2]
-        return runner.stage(search.finish, state=(model, rules, board), last=run)
+    def _ladder(self, model: Model) -> list[Rung]:
+        searches = (self.starts > 1 or self.most_moves) and self.schedule.max_iter
+        return (
+            rungs(model, self.data.size, self.most_moves > 0)
+            if searches and self.may_sample
+            else []
+        )
 
-    def _first_size(self, model: Model) -> int | None:
-        size, searches = samples.first_size(model), self.starts > 1 or self.most_moves
-        pays = self.data.size > _WORTH_SAMPLING * size and searches and self.schedule.max_iter
-        return size if self.may_sample and pays else None
-
-    def _climb(self, runner: Runner, state: State, rows: Dataset, first: bool = True) -> Board:
-        """Race on these `rows` while the board goes on. Only the `first` climb draws anything."""
+    def _race(self, runner: Runner, state: State, sample: Any, rung: Rung) -> Board:
+        """Run candidates on a `sample`, or on all rows, while the board goes on."""
         model, rules, board = state
-        scouts = self.sample_size is not None
-        em = self.model, rows, self.options, self.tol, self.schedule
-        limits = self.starts, num_rows(board.queue.runs), self.most_moves, 3 * (scouts and first)
-        fields = *em, self.key, self.active, self.untie, *limits, scouts
+        most_moves = self.most_moves * rung.moves
+        course = Course(np.int32(most_moves), np.int32(rung.samples), *np.float32([rung.slight, rung.clear]))
+        em = self.model, self.data, self.options, self.tol, self.schedule
+        fields = (
+            *em,
+            self.key,
+            self.active,
+            course,
+            self.untie,
+            self.starts,
+            num_rows(board.queue.runs),
+        )
         race = Race.from_fields(zip(Race.__dataclass_fields__, fields, strict=True))
 
         def one_round(now: tuple[Board, Any]) -> tuple[tuple[Board, Any], Array]:
             def on(board: Board, stage: Any) -> Any:
                 return runner.stage(stage, state=(model, rules, board))
 
-            if race.most_samples:
-                now = runner.when(now[0].wants.sample, lambda now: on(now[0], self.resample), now)
-            board, own = now[0], race.replace(data=now[1] or rows)
-            if first:
-                board = runner.when(board.wants.starts, lambda b: on(b, own.draw_starts), board)
-            if self.most_moves:
-                board = runner.when(board.wants.moves, lambda b: on(b, own.propose), board)
+            board, own = now[0], race.replace(data=now[1] or self.data)
+            if rung.starts:
+                board = runner.when(board.wants.starts, partial(on, stage=own.draw_starts), board)
+            if most_moves:
+                propose = partial(on, stage=own.propose)
+                board = runner.when(board.wants.moves, propose, board, seldom=self.is_brief())
             board = runner.complete(own, (model, rules, board))[2]
-            return (board, now[1]), board.goes_on
+            now = board, now[1]
+            if rung.samples > 1:
+                now = runner.when(board.wants.sample, lambda now: on(now[0], self.resample), now)
+            return now, board.goes_on
 
-        return runner.repeat(one_round, (board, rows if race.most_samples else None))[0]
+        return runner.repeat(one_round, (board, sample))[0]
 
     # The stages that see all the rows.
 
@@ -141,7 +153,7 @@ class Search(EM):
 
     def _places(self, model: Model, device: Device) -> tuple[int, int]:
         """How many candidates there is room for, and how many of them run side by side."""
-        rows = min(_CLOSER * (self._first_size(model) or self.data.size), self.data.size)
+        rows = max((rung.size or 0 for rung in self._ladder(model)), default=self.data.size)
         columns, least = self.data.cells // self.data.size, MOVES_TRIED if self.most_moves else 1
         wanted = max(self.starts, least)
         if not device.wide:
@@ -150,50 +162,27 @@ class Search(EM):
         together = min(wanted, device.fits_at_once(rows * max(model.size, columns)))
         return together * ceiling(least, together), together
 
-    def first_sample(self, state: State, device: Device) -> Dataset:
-        """By weight alone, unless the model says where its components are."""
-        model = state[0]
-        known = (
-            (model, jnp.ones(model.size, model.dtype)) if is_located(self.model.family) else None
-        )
-        return self._sample(model, known, 0, device)
-
     def resample(self, state: State, device: Device) -> tuple[Board, Dataset | None]:
         """A sample for the best model, or None for all rows, and the board that refits it there."""
+        model, rules, board = state
+        best, begun = model.with_vector(board.standing.best.vector), board.started > 0
+        start = reopened(best, _OPENING, held_entries(self.model, model, rules, self.active))
+        refitting = choose(begun, board.on_other_rows(start.as_vector()), board)
+        if self.sample_size is None:
+            return refitting.one_at_a_time(), None
+        key, data = jax.random.fold_in(self.key, (1 << 30) + refitting.samples), self.data
+        guide = Guide(best, board.standing.counts, begun | is_located(self.model.family))
+        return refitting, draw_sample(
+            key, data.cleaned(model.dtype), self.sample_size, guide, device
+        )
+
+    def finish(self, state: State, device: Device, sampled: int = 0) -> Fit:
         model, _, board = state
-        board, best = board.on_other_rows(self._opened(state)), board.standing
-        if self.data.size <= _WORTH_SAMPLING * (self.sample_size or 0):
-            return board, None
-        fitted = model.with_vector(best.best.vector), best.counts
-        return board, self._sample(model, fitted, board.samples, device)
-
-    def _sample(self, model: Model, fitted: Any, number: Any, device: Device) -> Dataset:
-        key, data = jax.random.fold_in(self.key, (1 << 30) + number), self.data.cleaned(model.dtype)
-        return samples.draw_sample(
-            key, data, self.sample_size or 0, fitted, model.sequential, device
-        )
-
-    def _opened(self, state: State) -> Array:
-        model, rules, board = state
-        held = held_entries(self.model, model, rules, self.active)
-        return reopened(model.with_vector(board.standing.best.vector), _OPENING, held).as_vector()
-
-    def last_run(self, state: State, device: Device) -> Run:
-        return Run.starting_at(
-            self._opened(state), self.model.size, self.schedule, state[2].started > 0
-        )
-
-    def finish(self, state: State, device: Device, last: Run | None = None) -> Fit:
-        """The best run, or the `last` one, which finished it on all rows."""
-        model, rules, board = state
-        tally, standing = self.data.tally(model.dtype), board.standing
-        best, ends = standing.best, standing.ends
-        if last is not None:
-            best = judge(model, last, rules, tally, self.active)
-            ends = standing.carried_to(best.log_likelihood)
-        ends = ends.at[standing.leader].set(best.log_likelihood)[: self.starts]
+        best, _, _, ends, leader, _ = board.standing
+        ends = ends.at[leader].set(best.log_likelihood)[: self.starts]
+        tally = self.data.tally(model.dtype)
         return as_fit(best, model, self.model, self.options, tally, self.active).replace(
             restart_log_likelihoods=jnp.broadcast_to(ends, self.restarts),
             moves=board.moves,
-            sampled_rows=jnp.int32(self.sample_size or 0),
+            sampled_rows=jnp.asarray(sampled, jnp.int32),
         )
