@@ -39,3 +39,28 @@ def objections(answers: dict[str, Answer], tolerance: float) -> dict[str, str]:
             if error > tolerance:
                 found[label] = f"differs from {reference} by {error:.1e} (allowed: {tolerance:.0e})"
     return found
+
+
+def objective(answer: Answer) -> float:
+    (value,) = answer.values()
+    return float(np.sum(value))
+
+
+def reaches(found: float, best: float) -> bool:
+    """Whether a log-likelihood is at most 1 nat short, beyond the rounding of float32."""
+    return found >= best - 1 - 1e-6 * abs(best)
+
+
+def shortfalls(answers: dict[str, Answer], judged: list[str]) -> dict[str, str]:
+    """Which `judged` searches miss the best answer: an inertia may be 0.1% above it."""
+    found, wrong = {label: objective(answer) for label, answer in answers.items()}, {}
+    for label in answers.keys() & judged:
+        if "inertia" in answers[label]:
+            best = np.nanmin([*found.values()])
+            reached = found[label] <= 1.001 * best
+        else:
+            best = np.nanmax([*found.values()])
+            reached = reaches(found[label], best)
+        if not reached:
+            wrong[label] = f"it reached {found[label]:,.1f}, and another {best:,.1f}"
+    return wrong

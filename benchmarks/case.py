@@ -9,7 +9,17 @@ Answer = Mapping[str, Any]
 
 #: Import names.
 JAX_LIBRARIES = ("jbayes", "dynamax", "gmmx")
-LIBRARIES = (*JAX_LIBRARIES, "hmmlearn", "sklearn", "faiss", "stepmix", "numba", "torch", "numpy")
+LIBRARIES = (
+    *JAX_LIBRARIES,
+    "hmmlearn",
+    "sklearn",
+    "bkmeans",
+    "faiss",
+    "stepmix",
+    "numba",
+    "torch",
+    "numpy",
+)
 
 
 class Trial(NamedTuple):
@@ -64,7 +74,7 @@ class Case:
     tolerance: float = 1e-3
     #: Whether to time a new process's first call, compilation included.
     cold: bool = False
-    #: Whether the peers get jbayes' answer as the option `goal`.
-    chase: bool = False
+    #: Whether the entrants search for an optimum. Then jbayes alone has to match the best answer.
+    searches: bool = False
     #: Makes the problem with this many times the rows, for `--scaling`.
     scaled: Callable[[int], Any] | None = None

@@ -3,9 +3,9 @@
 import statistics
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from benchmarks.agreement import objections
+from benchmarks.agreement import objections, objective, shortfalls
 from benchmarks.case import JAX_LIBRARIES, Answer, Case, Entrant
 from benchmarks.worker import Failure, Worker
 
@@ -23,6 +23,8 @@ class Outcome:
     first: float = 0
     samples: list[float] = field(default_factory=list)
     memory: int | None = None
+    #: The log-likelihood or inertia that a search reached.
+    objective: float | None = None
     #: Why it has no time.
     fault: str | None = None
 
@@ -92,18 +94,12 @@ class Runner:
         return Result(case, outcomes)
 
     def _check(self, case: Case, outcomes: list[Outcome]) -> None:
-        """Make every first call, jbayes' first, and fault the answers that are wrong."""
+        """Make every first call, and fault the answers that are wrong."""
         problem = case.problem()
         answers: dict[str, Answer] = {}
-        for outcome in sorted(outcomes, key=lambda outcome: not outcome.entrant.ours):
+        for outcome in outcomes:
             entrant = outcome.entrant
             try:
-                if case.chase and not entrant.ours:
-                    if "jbayes" not in answers:
-                        raise Failure("it needs jbayes' answer as its goal")
-                    entrant = replace(
-                        entrant, options={**entrant.options, "goal": answers["jbayes"]}
-                    )
                 reply = self._ask(entrant, "first", entrant, problem)
                 outcome.first, outcome.memory, answers[entrant.label] = reply
             except Failure as failure:
@@ -111,7 +107,11 @@ class Runner:
         by_trust = sorted((o.entrant for o in outcomes), key=lambda entrant: entrant.ours)
         ranked = {e.label: answers[e.label] for e in by_trust if e.label in answers}
         wrong = objections(ranked, case.tolerance)
+        if case.searches:
+            wrong = shortfalls(answers, [e.label for e in by_trust if e.ours])
         for outcome in outcomes:
+            if case.searches and outcome.entrant.label in answers:
+                outcome.objective = objective(answers[outcome.entrant.label])
             if outcome.entrant.label in wrong:
                 outcome.fault = f"wrong: {wrong[outcome.entrant.label]}"
 

@@ -51,7 +51,8 @@ def cell(outcome: Outcome, units: int) -> str:
     if outcome.memory is not None:
         costs.append(f"{outcome.memory / 1e6:,.0f} MB")
     brackets = f" [{', '.join(costs)}]" if costs else ""
-    return f"{outcome.entrant.label} {duration(outcome.seconds / units)}{brackets}"
+    reached = "" if outcome.objective is None else f" to {outcome.objective:,.0f}"
+    return f"{outcome.entrant.label} {duration(outcome.seconds / units)}{reached}{brackets}"
 
 
 def geometric_means(results: Sequence[Result]) -> str:

@@ -10,9 +10,6 @@ from benchmarks.problems import Problem
 
 #: The data sets that the interface "groups" puts under one `vmap`.
 GROUP = 32
-#: What `to_goal` tries: stopping tolerances on the log-likelihood of one row, and starts.
-TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8)
-RESTARTS = 30
 
 
 def on_host(problem: Problem, function: Callable, answer: Callable[[Any], Answer]) -> Trial:
@@ -59,21 +56,13 @@ def on_device(
     return Trial(lambda: call(*arguments), answer)
 
 
-def to_goal(fit: Callable[[int, float], float], goal: Answer) -> Trial:
-    """Time the least that a peer needs to reach a log-likelihood from its own starts.
+def best_start(fit: Callable[[int], tuple[float, Any]], starts: int) -> Trial:
+    """For a library without restarts. `fit(seed)` returns a log-likelihood and a model."""
 
-    `fit(seed, tolerance)` returns the log-likelihood. With hindsight that no user has, the trial
-    stops at the first seed that gets there, and uses the loosest tolerance that does.
-    """
-    best = float(goal["log_likelihood"])
-    enough = best - 0.01 - 1e-5 * abs(best)
-    seed = next((s for s in range(RESTARTS) if fit(s, TOLERANCES[-1]) >= enough), None)
-    if seed is None:
-        raise RuntimeError(f"none of {RESTARTS} starts reached {best:.2f}")
-    tolerance = next(t for t in TOLERANCES if fit(seed, t) >= enough)
-    return Trial(
-        lambda: np.nanmax([fit(s, tolerance) for s in range(seed + 1)]), named("log_likelihood")
-    )
+    def run() -> tuple[float, Any]:
+        return max(map(fit, range(starts)), key=lambda found: np.nan_to_num(found[0], nan=-np.inf))
+
+    return Trial(run, lambda found: {"log_likelihood": found[0]})
 
 
 def named(name: str) -> Callable[[Any], Answer]:

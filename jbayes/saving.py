@@ -23,7 +23,7 @@ from jbayes.numerics.struct import Struct
 from jbayes.tables.codes import Codes
 from jbayes.tables.encoded import EncodedTable
 
-_FORMAT, _VERSION, _DESCRIPTION = "jbayes", 1, "description.json"
+_FORMAT, _VERSION, _DESCRIPTION = "jbayes", 2, "description.json"
 
 #: A file calls a class by its public name, which stays when its module moves.
 _PUBLIC = """
@@ -212,10 +212,10 @@ def _read(members: _Members) -> Any:
                 f"moved, call jb.register(cls, {name!r})"
             )
         cls: Any = classes[name]
-        values = _static_defaults(cls)
-        if values.keys() | fields.keys() != set(_fields(cls)):
+        values = _static_defaults(cls) | {field: build(child) for field, child in fields.items()}
+        values = _from_version_1(name, values) if version == 1 else values
+        if values.keys() != set(_fields(cls)):
             raise _Refused(f"gives {name} the fields {list(fields)}, but it has {_fields(cls)}")
-        values |= {field: build(child) for field, child in fields.items()}
         return cls.from_fields(values) if issubclass(cls, Struct) else cls(**values)
 
     builders: dict[str, Callable] = {
@@ -242,6 +242,13 @@ def _read(members: _Members) -> Any:
     if members.unread:
         raise ValueError(f"nothing names its member {min(members.unread)}")
     return tree
+
+
+def _from_version_1(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Its fits made no moves, and drew no sample."""
+    if name != "Fit":
+        return fields
+    return fields | dict.fromkeys(("moves", "sampled_rows"), 0 * fields["iterations"])
 
 
 def _static_defaults(cls: Any) -> dict[str, Any]:

@@ -12,13 +12,13 @@ import pytest
 import jbayes as jb
 from benchmarks import cases, report, scaling, sweep
 from benchmarks.__main__ import main
-from benchmarks.agreement import difference, objections
+from benchmarks.agreement import difference, objections, shortfalls
 from benchmarks.calls.call import every_call
 from benchmarks.case import LIBRARIES, Case, Entrant
 from benchmarks.measure import Outcome, Result, Runner
+from benchmarks.optima.puzzles import puzzles
 from benchmarks.problems import CHAINS, FAMILIES, Spec, generate
 from benchmarks.restaurants import Restaurant
-from benchmarks.trials import to_goal
 
 SMALL = Spec("diag", 200, k=2, d=2)
 
@@ -115,19 +115,18 @@ def test_the_table_gives_ratios_missed_targets_and_their_geometric_mean():
     assert "| a/b | 12.0x |" in scaling.table([result("a/b@1x", 1, 1), result("a/b@10x", 12, 1)])
 
 
-def test_a_peer_is_charged_only_the_starts_and_precision_that_it_needs():
-    calls = []
+def test_a_search_has_to_match_the_best_answer_and_its_peers_need_not():
+    fits = {name: {"log_likelihood": value} for name, value in dict(a=-9, b=-9.9, c=-11).items()}
+    assert shortfalls(fits, ["a", "b"]) == {} and list(shortfalls(fits, ["b", "c"])) == ["c"]
+    runs = {name: {"inertia": [value]} for name, value in dict(a=1e3, b=1000.9, c=1002).items()}
+    assert list(shortfalls(runs, ["a", "b", "c"])) == ["c"]
 
-    def fit(seed, tolerance):
-        calls.append((seed, tolerance))
-        return -100.0 if seed == 2 and tolerance <= 1e-5 else -101.0
 
-    trial = to_goal(fit, {"log_likelihood": -100.0})
-    calls.clear()
-    assert trial.run() == -100
-    assert calls == [(0, 1e-5), (1, 1e-5), (2, 1e-5)]
-    with pytest.raises(RuntimeError, match="starts reached"):
-        to_goal(fit, {"log_likelihood": -99.0})
+def test_puzzles_are_repeatable_and_cover_every_family_and_trap():
+    drawn = list(puzzles(0))
+    assert len(drawn) == 200 and {puzzle.problem.spec.family for puzzle in drawn} == set(FAMILIES)
+    assert len({trap for puzzle in drawn for trap in puzzle.traps}) == 6
+    np.testing.assert_array_equal(next(puzzles(0)).problem.x, drawn[0].problem.x)
 
 
 def test_seatings_are_checked_against_their_law():

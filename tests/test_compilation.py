@@ -11,6 +11,7 @@ import pytest
 
 import jbayes as jb
 from jbayes import jobs, programs
+from jbayes.search.ladder import ONLY_RUNG
 from jbayes.search.plan import plan_fit
 from tests.examples import KEY, QUAKES, noise
 from tests.oracles import close, same
@@ -84,7 +85,8 @@ def test_names_and_numbers_of_sequences_compile_nothing(compilations):
 def test_a_small_fits_loop_is_a_small_program(model, x, most):
     job, device = plan_fit(KEY, model, x)[0], programs.CPU
     state = jax.eval_shape(lambda job: job.begin(device), job)
-    text = jax.jit(lambda job, state: job.advance(state, 1, device)).lower(job, state).as_text()
+    race = job.race(ONLY_RUNG, state[2])
+    text = jax.jit(lambda race, state: race.advance(state, 1, device)).lower(race, state).as_text()
     assert text.count("stablehlo.") <= most
 
 
@@ -129,8 +131,8 @@ def test_an_interrupt_is_met_between_turns(monkeypatch):
     turns, run = [], programs.Call.run
 
     def interrupted(call):
-        turns.append(call.form.function)
-        if turns.count(jobs._advance) == 3:
+        turns.append(call.form.function.__name__)
+        if turns.count("advance") == 3:
             raise KeyboardInterrupt
         return run(call)
 

@@ -43,6 +43,8 @@ def test_a_file_of_version_1_still_works():
     close(saved["fit"].log_likelihood, -328.5275)
     close(jb.log_likelihood(saved["fit"].model, counts), -328.5275)
     assert len(saved["fits"]) == 2 and saved["selection"].best.model.size == 2
+    assert saved["fits"].moves.tolist() == saved["fits"].sampled_rows.tolist() == [0, 0]
+    assert "-328.5275" in repr(saved["fit"]) and "moves" not in repr(saved["fit"])
     assert saved["encoding"]({"vote": ["yes"]})["vote"].tolist() == [1]
     assert saved["clustering"].inertia == 1 and saved["priors"][0].b == 9
     assert jb.dp.density(saved["posteriors"][0], [0.0])[0] > 0
@@ -84,7 +86,7 @@ def test_damaged_and_foreign_files(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2}, "version 2, newer"),
+        ({"version": 3}, "version 3, newer"),
         ({"tree": {"object": ["this:s", {}]}}, "unknown class 'this:s'"),
         ({"tree": {"object": ["Poisson", {"__class__": 1}]}}, "fields"),
     ],

@@ -1,8 +1,7 @@
 """dynamax, with each whole call under `jit` and its priors made flat."""
 
-import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +11,7 @@ from dynamax.hidden_markov_model import parallel_inference
 from benchmarks import trials
 from benchmarks.case import Answer, Trial
 from benchmarks.problems import NORMALS, Problem
-from benchmarks.trials import named, on_device, to_goal
+from benchmarks.trials import best_start, named, on_device
 
 #: The mode of a Dirichlet or Beta law is NaN unless every concentration is above 1.
 _FLAT = 1 + 1e-4
@@ -99,7 +98,7 @@ def viterbi(problem: Problem) -> Trial:
     return _trial(problem, partial(_each_sequence, model.most_likely_states), params, named("path"))
 
 
-def fit(problem: Problem, goal: Answer) -> Trial:
+def fit(problem: Problem, starts: int) -> Trial:
     model, given, properties = _model(problem)
     x = jax.device_put(problem.padded)
 
@@ -110,16 +109,9 @@ def fit(problem: Problem, goal: Answer) -> Trial:
         rows = jax.random.choice(key, x.reshape(-1, problem.spec.d), (problem.spec.k,))
         return given._replace(emissions=given.emissions._replace(rates=rows + 0.5))
 
-    @cache
-    def compiled(steps: int) -> Callable:
-        def run(key: jax.Array, x: jax.Array) -> jax.Array:
-            params, _ = model.fit_em(start(key, x), properties, x, num_iters=steps, verbose=False)
-            return _each_sequence(model.marginal_log_prob, params, x).sum()
+    @jax.jit
+    def run(key: jax.Array, x: jax.Array) -> jax.Array:
+        params, _ = model.fit_em(start(key, x), properties, x, verbose=False)
+        return _each_sequence(model.marginal_log_prob, params, x).sum()
 
-        return jax.jit(run)
-
-    def once(seed: int, tolerance: float) -> float:
-        steps = round(2.5 ** -math.log10(10 * tolerance))  # It has no stopping rule: 6 to 610.
-        return float(compiled(steps)(jax.random.key(seed), x))
-
-    return to_goal(once, goal)
+    return best_start(lambda seed: (float(run(jax.random.key(seed), x)), None), starts)

@@ -9,7 +9,7 @@ from gmmx import EMFitter, GaussianMixtureModelJax
 
 from benchmarks.case import Answer, Trial
 from benchmarks.problems import Problem
-from benchmarks.trials import named, on_device, to_goal
+from benchmarks.trials import best_start, named, on_device
 
 # A GPU's default rounds products to TF32, which is not the same work.
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -40,13 +40,13 @@ def posterior(problem: Problem) -> Trial:
     return _trial(problem, lambda model, x: model.predict_proba(x), named("posterior"))
 
 
-def fit(problem: Problem, goal: Answer) -> Trial:
+def fit(problem: Problem, starts: int) -> Trial:
     spec, x = problem.spec, jnp.asarray(problem.x)
 
-    def once(seed: int, tolerance: float) -> float:
+    def once(seed: int) -> tuple[float, None]:
         start = GaussianMixtureModelJax.from_k_means(
             x, spec.k, covariance_type=spec.family, random_state=seed, n_init=1
         )
-        return float(EMFitter(max_iter=1000, tol=tolerance).fit(x, start).log_likelihood) * len(x)
+        return float(EMFitter().fit(x, start).log_likelihood) * len(x), None
 
-    return to_goal(once, goal)
+    return best_start(once, starts)

@@ -7,7 +7,7 @@ from hmmlearn import hmm
 
 from benchmarks.case import Answer, Trial
 from benchmarks.problems import NORMALS, SYMBOLS, TRIALS, Problem
-from benchmarks.trials import named, on_host, quartiles, to_goal
+from benchmarks.trials import best_start, named, on_host, quartiles
 
 _LOCATIONS = {"poisson": "lambdas_"} | dict.fromkeys(NORMALS, "means_")
 
@@ -74,17 +74,17 @@ def viterbi(problem: Problem) -> Trial:
     return on_host(_typed(problem), lambda x: decode(x, problem.lengths), named("path"))
 
 
-def fit(problem: Problem, goal: Answer) -> Trial:
+def fit(problem: Problem, starts: int) -> Trial:
     x = _typed(problem).x
 
-    def once(seed: int, tolerance: float) -> float:
-        model = _unfitted(problem, random_state=seed, n_iter=1000, tol=tolerance * len(x))
+    def once(seed: int) -> tuple[float, Any]:
         try:
-            return model.fit(x, problem.lengths).monitor_.history[-1]
+            model = _unfitted(problem, random_state=seed).fit(x, problem.lengths)
         except ValueError:  # A start that loses a state.
-            return -np.inf
+            return -np.inf, None
+        return model.monitor_.history[-1], model
 
-    return to_goal(once, goal)
+    return best_start(once, starts)
 
 
 def each_length(problem: Problem) -> Trial:

@@ -38,8 +38,12 @@ def _family(problem: Problem, *parameters: np.ndarray) -> Any:
 
 
 def _model(problem: Problem) -> Any:
-    spread = [problem.spread] if problem.spec.family in NORMALS else []
-    family = _family(problem, problem.location, *spread)
+    return model_with(problem, problem.spread)
+
+
+def model_with(problem: Problem, spread: Any) -> Any:
+    """The problem's parameters, and these variances or covariances if its family has any."""
+    family = _family(problem, problem.location, *[spread][: problem.spec.family in NORMALS])
     if problem.spec.chain:
         return jb.HMM(family, initial=problem.weights, transition=problem.transition)
     return jb.Mixture(family, weights=problem.weights)
@@ -139,10 +143,20 @@ def gradient(problem: Problem, interface: str = "jit") -> Trial:
     return _trial(problem, jax.value_and_grad(jb.log_likelihood), answer, interface)
 
 
-def fit(problem: Problem, interface: str = "eager") -> Trial:
+def fit(problem: Problem, interface: str = "eager", seed: int = 0) -> Trial:
     """Every option at its default, and no start."""
     unset = (jb.HMM if problem.spec.chain else jb.Mixture)(_family(problem), problem.spec.k)
-    return _trial(problem, partial(jb.fit, jax.random.key(0)), _log_likelihood, interface, unset)
+    return _trial(problem, partial(jb.fit, jax.random.key(seed)), _log_likelihood, interface, unset)
+
+
+def converge(problem: Problem, start: Any = None) -> Trial:
+    return _trial(problem, jb.em, _log_likelihood, "eager", start)
+
+
+def cluster(problem: Problem, interface: str = "eager") -> Trial:
+    trials.use_precision(problem)
+    run, key = partial(jb.kmeans.fit, k=problem.spec.k), jax.random.key(0)
+    return on_device(run, key, problem.x, lambda fit: inertia(problem, fit.centers), interface)
 
 
 def refits(problem: Problem) -> Trial:

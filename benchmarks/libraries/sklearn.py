@@ -9,7 +9,7 @@ from sklearn.mixture import GaussianMixture
 
 from benchmarks.case import Answer, Trial
 from benchmarks.problems import Problem
-from benchmarks.trials import inertia, named, on_host, to_goal
+from benchmarks.trials import inertia, named, on_host
 
 
 def _model(problem: Problem, steps: int, estimator: type) -> Any:
@@ -47,16 +47,22 @@ def posterior(problem: Problem) -> Trial:
     return on_host(problem, _start(problem).predict_proba, named("posterior"))
 
 
-def fit(problem: Problem, goal: Answer) -> Trial:
-    spec, x = problem.spec, problem.x
+def fit(problem: Problem, starts: int) -> Trial:
+    spec = problem.spec
 
-    def once(seed: int, tolerance: float) -> float:
-        model = GaussianMixture(
-            spec.k, covariance_type=spec.family, max_iter=1000, tol=tolerance, random_state=seed
-        )
-        return float(model.fit(x).lower_bound_) * len(x)
+    def run(x: np.ndarray) -> GaussianMixture:
+        options = {"covariance_type": spec.family, "n_init": starts, "random_state": 0}
+        return GaussianMixture(spec.k, **options).fit(x)
 
-    return to_goal(once, goal)
+    def answer(model: GaussianMixture) -> Answer:
+        return {"log_likelihood": model.score_samples(problem.x).sum(dtype=float)}
+
+    return on_host(problem, run, answer)
+
+
+def cluster(problem: Problem, starts: int, estimator: type = KMeans) -> Trial:
+    model = estimator(n_clusters=problem.spec.k, n_init=starts, random_state=0)
+    return on_host(problem, model.fit, lambda model: inertia(problem, model.cluster_centers_))
 
 
 def lloyd(problem: Problem, steps: int, estimator: type = KMeans) -> Trial:

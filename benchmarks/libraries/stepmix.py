@@ -7,7 +7,7 @@ from stepmix import StepMix
 
 from benchmarks.case import Answer, Trial
 from benchmarks.problems import SYMBOLS, Problem
-from benchmarks.trials import on_host, to_goal
+from benchmarks.trials import on_host
 
 
 class _Started(StepMix):
@@ -53,11 +53,9 @@ def em(problem: Problem, steps: int) -> Trial:
     return on_host(encoded, run, answer)
 
 
-def fit(problem: Problem, goal: Answer) -> Trial:
+def fit(problem: Problem, starts: int) -> Trial:
     encoded, options = _encode(problem)
-
-    def once(seed: int, tolerance: float) -> float:
-        model = StepMix(**options, abs_tol=tolerance, random_state=seed).fit(encoded.x)
-        return model.lower_bound_ * len(encoded.x)
-
-    return to_goal(once, goal)
+    model = StepMix(**options, n_init=starts, random_state=0)
+    return on_host(
+        encoded, model.fit, lambda m: {"log_likelihood": m.lower_bound_ * len(problem.x)}
+    )

@@ -92,7 +92,9 @@ def make_puzzle(rng: np.random.Generator, spec: Spec, traps: tuple[str, ...]) ->
     else:
         (x, location), spread = _counts(rng, spec, position, z), None
     lengths = np.full(spec.sequences, spec.rows)
-    return Puzzle(Problem(spec, x.astype("f4"), lengths, weights, transition, location), spread, traps)
+    return Puzzle(
+        Problem(spec, x.astype("f4"), lengths, weights, transition, location), spread, traps
+    )
 
 
 def _labels(rng: np.random.Generator, spec: Spec, weights: np.ndarray, slow: bool) -> tuple:
@@ -130,7 +132,10 @@ def _normal_rows(
     if spec.family in ("full", "tied"):
         roots += rng.normal(size=(k if spec.family == "full" else 1, d, d)) * 0.5 / np.sqrt(d)
     units = 10 ** rng.uniform(-3, 3, d) if "units" in traps else np.ones(d)
-    roots, mean = units[:, None] * roots * width[:, None, None], units * (mean + rng.normal(0, 5, d))
+    roots, mean = (
+        units[:, None] * roots * width[:, None, None],
+        units * (mean + rng.normal(0, 5, d)),
+    )
     x = mean[z]
     for label, root in enumerate(roots):
         x[z == label] += rng.normal(size=((z == label).sum(), d)) @ root.T

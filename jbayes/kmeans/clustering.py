@@ -7,6 +7,7 @@ from jbayes.fast.devices import Device
 from jbayes.fast.nearest import all_distances, all_labels
 from jbayes.kmeans.inputs import OVERFLOW, as_centers, as_points, checked_rows, checked_weights
 from jbayes.kmeans.runs import Clustering, Runs, runs_at_once
+from jbayes.kmeans.search import Search
 from jbayes.kmeans.seeding import seed_rows
 from jbayes.numerics.arrays import ArrayLike, einsum, float_type
 from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap
@@ -27,8 +28,9 @@ def fit(
 ) -> Clustering:
     """Find `k` centres that make the inertia, sum_i w_i min_j |x_i - centre_j|^2, small.
 
-    Runs `lloyd`, whose options these are, from `restarts` draws of `seed`, and returns the run of
-    least inertia. `x` is `(N, D)` or `(N,)`.
+    From the best of `restarts` greedy k-means++ starts, it moves centres from crowded places into
+    wide clusters while that pays. Large data are searched on a sample. The result is a run of
+    `lloyd`, whose options these are, on all rows. `x` is `(N, D)` or `(N,)`.
 
     >>> found = jb.kmeans.fit(jax.random.key(0), [0.0, 1.0, 10.0, 11.0], 2)
     >>> sorted(found.centers.tolist()), float(found.inertia)
@@ -39,7 +41,7 @@ def fit(
     check_count(max_iter, "max_iter", 0)
     x = as_points(x, "x", k)
     rows = padded_rows(x, sample_weight, k, (key, tol))
-    found = Runs(None, key, *rows, as_scalar(tol), k, restarts, max_iter).run()
+    found = Search(None, key, *rows, as_scalar(tol), k, restarts, max_iter).run()
     return found.replace(labels=first_rows(found.labels, len(x)))
 
 

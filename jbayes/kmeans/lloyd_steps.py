@@ -47,11 +47,16 @@ class Lloyd(NamedTuple):
     tol: Array
     max_iter: int
     device: Device
+    #: For the short runs of a search. They skip no rows and refill no cluster, to compile sooner.
+    rough: bool = False
+
+    def _skips(self, centers: Array) -> bool:
+        return not self.rough and lloyd_skips(centers, self.x, self.device)
 
     def start(self, centers: Array, sound: Array) -> State:
         """No step is taken from it unless the input is `sound`."""
         x, zeros, no = self.x, jnp.zeros_like(centers), jnp.asarray(False)
-        bounded = lloyd_skips(centers, x, self.device) and not search_unrolls(centers, len(x))
+        bounded = self._skips(centers) and not search_unrolls(centers, len(x))
         narrow = np.min_scalar_type(len(centers))  # small labels stay in the cache
         labels = jnp.full_like(self.weights, len(centers), narrow)
         winners = Winners(labels, jnp.zeros_like(x[:, 0]) if bounded else None)  # type: ignore[arg-type]
@@ -66,7 +71,8 @@ class Lloyd(NamedTuple):
         winners = self._assign(state)
         moments, peak, changed = self._gather(state, winners.labels)
         means = state.centers + moments.mean()
-        proposed = self._refill(means, (moments.mass == 0) & ~state.done, winners.labels)
+        empty = (moments.mass == 0) & ~state.done
+        proposed = means if self.rough else self._refill(means, empty, winners.labels)
 
         variance = moments.second.sum() / moments.mass.sum() / self.x.shape[1]
         slight = jnp.sum((means - state.centers) ** 2) <= self.tol * variance
@@ -89,7 +95,7 @@ class Lloyd(NamedTuple):
 
     def _gather(self, state: State, labels: Array) -> tuple[Moments, Array, Array]:
         centers, rows, old = state.centers, (self.x, self.weights, labels), state.winners.labels
-        if lloyd_skips(centers, self.x, self.device):
+        if self._skips(centers):
             return bounds.update_moments(state.moments, state.peak, centers, rows, old, self.device)
         changed = ((labels != old) & (self.weights > 0)).any()
         return all_moments(centers, *rows, self.device), state.peak, changed

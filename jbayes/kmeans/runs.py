@@ -52,6 +52,8 @@ class Runs(Job):
     k: int = static()
     restarts: int = static()
     max_iter: int = static()
+    #: See `Lloyd.rough`.
+    rough: bool = static(default=False)
 
     def step_size(self) -> int:
         return self.x.size * self.k // 16 + len(self.x)
@@ -59,11 +61,11 @@ class Runs(Job):
     def most_steps(self) -> int:
         return self.restarts * (self.max_iter + 1)
 
-    def _lloyd(self, device: Device) -> Lloyd:
+    def lloyd(self, device: Device) -> Lloyd:
         x = self.x.astype(float_type(self.centers, self.x)).reshape(len(self.x), -1)
         weights = jnp.ones_like(x[:, 0], bool) if self.weights is None else self.weights
         weights = weights if weights.dtype == bool else weights.astype(x.dtype)
-        return Lloyd(x, weights, self.tol, self.max_iter, device)
+        return Lloyd(x, weights, self.tol, self.max_iter, device, self.rough)
 
     def _together(self, device: Device) -> int:
         return min(runs_at_once(self.x, self.k, device), self.restarts)
@@ -72,12 +74,16 @@ class Runs(Job):
         blank = jnp.zeros((self._together(lloyd.device), self.k, lloyd.x.shape[1]), lloyd.x.dtype)
         return side_by_side(lambda centers: lloyd.start(centers, sound), blank)
 
-    def begin(self, device: Device) -> Any:
-        lloyd = self._lloyd(device)
+    def checked_lloyd(self, device: Device) -> Lloyd:
+        lloyd = self.lloyd(device)
         if self.centers is not None:
             checked_rows(self.centers, "centers", lloyd.x.dtype)
         checked_weights(self.weights, checked_rows(self.x, "x", lloyd.x.dtype))
         require(self.tol >= 0, "tol", "it must be a number from 0", self.tol)
+        return lloyd
+
+    def begin(self, device: Device) -> Any:
+        lloyd = self.checked_lloyd(device)
         runs = self._unstarted(lloyd, all_well())
         best = _outcome(take(runs, 0), jnp.full((), jnp.inf, lloyd.x.dtype))
         return all_well(), Queue(jnp.int32(0), runs, best)
@@ -94,11 +100,11 @@ class Runs(Job):
         best = state[1].found
         require(jnp.isfinite(best.inertia), "x", OVERFLOW)
         centers, labels = best.centers.reshape(-1, *self.x.shape[1:]), best.labels.astype(jnp.int32)
-        counts = total_counts(best.centers, self._lloyd(device).weights, labels, device)
+        counts = total_counts(best.centers, self.lloyd(device).weights, labels, device)
         return best.replace(centers=centers, labels=labels, counts=counts)
 
     def _work_through(self, state: Any, steps: Array, device: Device) -> Any:
-        (sound, queue), lloyd, together = state, self._lloyd(device), self._together(device)
+        (sound, queue), lloyd, together = state, self.lloyd(device), self._together(device)
         x, weights = lloyd.x, lloyd.weights
 
         def starts(group: Array) -> Array:

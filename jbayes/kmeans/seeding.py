@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbayes.fast.cluster_sums import total_counts
 from jbayes.fast.devices import Device
+from jbayes.fast.flagged import fetch
 from jbayes.fast.nearest import all_distances, all_labels, rounding, squared_distances
 from jbayes.fast.route import distances_expand
 from jbayes.numerics.arrays import matmul
@@ -70,32 +72,49 @@ def _costs(weights: Array, distances: Array) -> Array:
 
 
 def seed_rows(key: Array, x: Array, weights: Array, k: int, device: Device) -> Array:
-    """Greedy seeds for any number of rows, `(N, D)`.
-
-    Beyond a few thousand, the seeds come from an importance sample, which spares k passes over
-    the data. A sample by weight alone would miss small, remote clusters, so each further round
-    also favours the rows that earlier seeds served badly, until the inertia stops halving.
-    """
+    """Greedy seeds for any number of rows, `(N, D)`. Beyond a few thousand, from a sample."""
     size, weights = max(4096, 32 * k), weights.astype(x.dtype)
-
-    def greedy_seeds(key: Array, x: Array, weights: Array) -> Array:
-        return seeds_from(jax.random.uniform(key, trials_shape(k), x.dtype), x.T, weights, device)
-
     if len(x) <= 2 * size:
-        return greedy_seeds(key, x, weights)
+        return _greedy_seeds(key, x, weights, k, device)
+    return explore(key, x, weights, k, size, device)[0]
+
+
+def _greedy_seeds(key: Array, x: Array, weights: Array, k: int, device: Device) -> Array:
+    return seeds_from(jax.random.uniform(key, trials_shape(k), x.dtype), x.T, weights, device)
+
+
+def explore(
+    key: Array, x: Array, weights: Array, k: int, size: int, device: Device
+) -> tuple[Array, Array]:
+    """Seeds from samples of this `size`, and how important it is that a sample has each row.
+
+    A sample by weight alone would miss small, remote clusters. So each round adds importance to
+    the rows that its seeds serve badly or in a small cluster, until the inertia stops halving.
+    """
 
     def improve(carry: tuple) -> tuple:
         rounds, importance, best, least, _ = carry
         sample_key, seed_key = jax.random.split(jax.random.fold_in(key, rounds))
-        strata = (jnp.arange(size) + jax.random.uniform(sample_key, (size,), x.dtype)) / size
-        rows = rows_by_mass(importance, strata)
-        represented = _costs(weights[rows], 1 / importance[rows])
-        seeds = greedy_seeds(seed_key, x[rows], represented)
-        cost = _costs(weights, all_distances(seeds, x, all_labels(seeds, x, device), device))
+        sample = draw_by_importance(sample_key, x, weights, importance, size)
+        seeds = _greedy_seeds(seed_key, *sample, k, device)
+        labels = all_labels(seeds, x, device)
+        cost = _costs(weights, all_distances(seeds, x, labels, device))
+        rarity = _costs(weights, 1 / fetch(total_counts(seeds, weights, labels, device), labels))
         total = cost.sum()
+        importance += (jnp.nan_to_num(cost / total) + rarity / k) / 4
         best = jnp.where(total >= least, best, seeds)
-        return rounds + 1, importance + cost / total, best, total, (total > 0) & (total < least / 2)
+        return rounds + 1, importance, best, total, (total > 0) & (total < least / 2)
 
     unset = jnp.zeros((k, x.shape[1]), x.dtype)
     start = 0, weights / weights.sum(), unset, jnp.asarray(jnp.inf, x.dtype), jnp.asarray(True)
-    return lax.while_loop(lambda carry: carry[-1], improve, start)[2]
+    _, importance, seeds, *_ = lax.while_loop(lambda carry: carry[-1], improve, start)
+    return seeds, importance
+
+
+def draw_by_importance(
+    key: Array, x: Array, weights: Array, importance: Array, size: int
+) -> tuple[Array, Array]:
+    """So many rows, and weights that are in proportion to what each stands for."""
+    strata = (jnp.arange(size) + jax.random.uniform(key, (size,), x.dtype)) / size
+    rows = rows_by_mass(importance, strata)
+    return x[rows], _costs(weights[rows], 1 / importance[rows])

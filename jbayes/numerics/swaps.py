@@ -26,7 +26,7 @@ def plan_swaps(
     count = (promise > -slack).sum(dtype=jnp.int32)
     if len(gains) < 6:
         return plans, count
-    bundle = _all_that_pay(gains, losses, heirs)
+    bundle = bundle_swaps(gains, losses, heirs)
     several = (bundle >= 0).sum() > 1
     plans = jnp.where(several, jnp.concatenate([bundle[None], plans[:-1]]), plans)
     return plans, jnp.minimum(count + several, most)
@@ -41,8 +41,8 @@ def _best_pairs(gains: Array, losses: Array, count: int) -> tuple[Array, Array, 
     return split[place // size], removed[place % size], profit
 
 
-def _all_that_pay(gains: Array, losses: Array, heirs: Array) -> Array:
-    """Greedily, swaps that share no component."""
+def bundle_swaps(gains: Array, losses: Array, heirs: Array, fewest: Array | int = 0) -> Array:
+    """A plan of swaps that share no component: greedily, all that pay, and at least `fewest`."""
     index = jnp.arange(len(gains), dtype=jnp.int32)
 
     def add_swap(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -51,7 +51,8 @@ def _all_that_pay(gains: Array, losses: Array, heirs: Array) -> Array:
         removed = left.argmin()
         taken |= (index == removed) | (index == heirs[removed])
         offers = jnp.where(taken, -jnp.inf, gains)
-        split, pays = offers.argmax().astype(plan.dtype), offers.max() > left.min()
+        split, profit = offers.argmax().astype(plan.dtype), offers.max() - left.min()
+        pays = profit > jnp.where((plan >= 0).sum() < fewest, -jnp.inf, 0)
         return jnp.where(pays & (index == removed), split, plan), taken | (index == split), pays
 
     start = jnp.full_like(index, -1), jnp.zeros(len(index), bool), jnp.asarray(True)

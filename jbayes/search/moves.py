@@ -31,6 +31,8 @@ from jbayes.search.views import WINDOW
 #: A move is tried unless it seems to lose more than so many nats, for each row that one stands for.
 _SLACK = 10
 _OPENING = 1e-3
+#: A CPU weighs the offers of so few components one by one, which compiles sooner.
+_FEW = 8
 
 
 class Offer(NamedTuple):
@@ -76,7 +78,6 @@ class Moves(NamedTuple):
         splits, mergers = self._offers(rows, posterior, scores, counts, heirs)
 
         mergers = self._or_dropped(mergers, posterior, rows.weight, heirs)
-        if __import__("os").environ.get("DBG"): jax.debug.print("{}\n g {} l {} h {} c {} sc {} slow {}", self.model.values(), splits.gain, mergers.gain, heirs, counts, splits.scale, splits.slow)
 
         removable = self.movable & ~self._labelled(rows)
         gains = jnp.where(self.movable & (counts > 0), splits.gain, -jnp.inf)
@@ -107,15 +108,11 @@ class Moves(NamedTuple):
         """Each component's best split, and its merger."""
         k, n = posterior.shape
         size = WINDOW * ceiling(max(n // min(k, 10), 2 * WINDOW), WINDOW)
-        sharp = posterior ** int(__import__("os").environ.get("PW",1))
-        sharp = divide(sharp, sharp.sum(axis=0, keepdims=True))
         drawn, rates = _draw_groups(
-            jnp.concatenate([sharp, posterior + posterior[heirs]]), size
+            jnp.concatenate([posterior, posterior + posterior[heirs]]), size
         )
         together = self.device.fits_at_once(2 * size * self.model.family.width(self._route))
-        together = (
-            together if self.device.wide or k > int(__import__("os").environ.get("KK", 8)) else 1
-        )
+        together = together if self.device.wide or k > _FEW else 1
 
         def group(index: Array) -> Group:
             x, weights = take((rows.x, rows.weight), drawn[index])

@@ -64,7 +64,11 @@ class Regrouping(NamedTuple):
         def step(index: Array, state: tuple[Pair, Array]) -> tuple[Pair, Array]:
             pair, before = state
             posterior, evidence, slow = self._expect(pair.family, pair.shares, rules)
-            posterior = jnp.where(index > 1, posterior, jnp.where((index == 0) | merges, 0.5, jnp.stack([1 - side, side])))
+            posterior = jnp.where(
+                index > 1,
+                posterior,
+                jnp.where((index == 0) | merges, 0.5, jnp.stack([1 - side, side])),
+            )
             members = posterior * self.group.weights[None]
             family = self._maximize(pair.family, members, rules)
             family = reopened(family, jnp.where((index == 1) & ~merges, _OPENING, 0), rules.fixed)

@@ -102,22 +102,19 @@ class Search(EM):
             else []
         )
 
+    def race(self, rung: Rung, board: Board) -> Race:
+        """The job that runs the board's candidates by the rules of this rung."""
+        counts = np.int32([self.most_moves * rung.moves, rung.samples])
+        course = Course(*counts, *np.float32([rung.slight, rung.clear]))
+        shared = {
+            name: getattr(self, name) for name in Race.__dataclass_fields__.keys() & dir(self)
+        }
+        return Race.from_fields(shared | {"course": course, "together": num_rows(board.queue.runs)})
+
     def _race(self, runner: Runner, state: State, sample: Any, rung: Rung) -> Board:
         """Run candidates on a `sample`, or on all rows, while the board goes on."""
         model, rules, board = state
-        most_moves = self.most_moves * rung.moves
-        course = Course(np.int32(most_moves), np.int32(rung.samples), *np.float32([rung.slight, rung.clear]))
-        em = self.model, self.data, self.options, self.tol, self.schedule
-        fields = (
-            *em,
-            self.key,
-            self.active,
-            course,
-            self.untie,
-            self.starts,
-            num_rows(board.queue.runs),
-        )
-        race = Race.from_fields(zip(Race.__dataclass_fields__, fields, strict=True))
+        race = self.race(rung, board)
 
         def one_round(now: tuple[Board, Any]) -> tuple[tuple[Board, Any], Array]:
             def on(board: Board, stage: Any) -> Any:
@@ -126,7 +123,7 @@ class Search(EM):
             board, own = now[0], race.replace(data=now[1] or self.data)
             if rung.starts:
                 board = runner.when(board.wants.starts, partial(on, stage=own.draw_starts), board)
-            if most_moves:
+            if rung.moves and self.most_moves:
                 propose = partial(on, stage=own.propose)
                 board = runner.when(board.wants.moves, propose, board, seldom=self.is_brief())
             board = runner.complete(own, (model, rules, board))[2]

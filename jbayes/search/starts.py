@@ -25,6 +25,7 @@ from jbayes.fitting.em import maximize_family
 from jbayes.fitting.excerpts import Excerpt
 from jbayes.fitting.twins import twins
 from jbayes.kmeans.seeding import seeds_from, trials_shape
+from jbayes.kmeans.swaps import swapped
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import matmul, rows_last, where_rows
 from jbayes.numerics.batching import map_in_groups
@@ -63,6 +64,8 @@ _SLOW_KINDS = (
 )
 #: The M-steps that a start gets if one need only improve it.
 _M_STEPS = 3
+#: From so many clusters, seeds are sure to misplace some, which rounds of swaps set right.
+_MANY, _SWAP_ROUNDS = 16, 6
 
 
 def stand_in(model: Model, excerpt: Excerpt) -> Model:
@@ -201,18 +204,11 @@ class Starts(NamedTuple):
         seeds = jnp.where(kind.steps == 0, uniforms.seeds[:, :1], uniforms.seeds)
         centers = seeds_from(seeds, columns, self.excerpt.weight, self.device)
 
-        def lloyd_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            centers = jnp.where(self.active[:, None], state[0], state[0][:1])  # Copies lose ties.
-            labels = nearest_labels(centers, columns, self.device)
-            members = self._members(labels)
-            means = divide(matmul(members, columns.T), members.sum(1, keepdims=True), centers)
-            return means, labels
-
-        steps, labels = kind.steps.astype(jnp.int32), jnp.zeros(columns.shape[1], jnp.int32)
+        steps = kind.steps.astype(jnp.int32)
         if self.excerpt.labels is not None:
             centers = _anchored(centers, self._members(self.excerpt.labels), columns)
             steps = 0 * steps
-        labels = lax.fori_loop(0, steps + 1, lloyd_step, (centers, labels))[1]
+        labels = self._clustered(centers, columns, steps)
         if getattr(self.model, "transition", None) is None or self.excerpt.labels is not None:
             return labels
         # A given chain may run one way, so some starts number the states by time.
@@ -221,6 +217,33 @@ class Starts(NamedTuple):
         rank = jnp.argsort(jnp.argsort(divide(matmul(members, progress), members.sum(axis=1))))
         by_time = jnp.where(index != 1, rank[labels], (len(rank) * progress).astype(rank.dtype))
         return jnp.where((index < 2) | (index % 3 == 0), by_time.astype(labels.dtype), labels)
+
+    def _clustered(self, centers: Array, columns: Array, steps: Array) -> Array:
+        """The labels after so many steps of k-means. Many clusters also get its swaps."""
+
+        def lloyd_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            centers = jnp.where(self.active[:, None], state[0], state[0][:1])  # Copies lose ties.
+            labels = nearest_labels(centers, columns, self.device)
+            members = self._members(labels)
+            means = divide(matmul(members, columns.T), members.sum(1, keepdims=True), centers)
+            return means, labels
+
+        def settled(centers: Array) -> tuple[Array, Array]:
+            return lax.fori_loop(0, steps + 1, lloyd_step, (centers, unlabelled))
+
+        def with_swaps(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            centers, labels = settled(state[0])
+            mass, rows = self._members(labels).sum(axis=1), (columns.T, self.excerpt.weight, labels)
+            centers, some = swapped(centers, mass, rows, 0, self.device)
+            return centers, labels, jnp.where(some, state[2] - 1, 0)
+
+        unlabelled = jnp.zeros(columns.shape[1], jnp.int32)
+        if len(centers) < _MANY:
+            return settled(centers)[1]
+        rounds = jnp.where((steps > 1) & self.active.all(), _SWAP_ROUNDS, 1)
+        return lax.while_loop(
+            lambda state: state[2] > 0, with_swaps, (centers, unlabelled, rounds)
+        )[1]
 
 
 def _blurred(family: Family, uniforms: Array, shares: Array, kind: Any, rules: Rules) -> dict:
