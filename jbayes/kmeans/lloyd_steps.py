@@ -17,6 +17,11 @@ from jbayes.numerics.sharding import row_at
 from jbayes.numerics.status import Status
 
 
+def rough_tol(entries: int) -> float:
+    """The `tol` at which a step of centres with so many entries saves 0.1% of the inertia."""
+    return entries / 2000
+
+
 class State(NamedTuple):
     """The centres that the last step proposed, beside the labels and moments from before it."""
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.fast.devices import Device
-from jbayes.kmeans.lloyd_steps import Lloyd, State
+from jbayes.kmeans.lloyd_steps import Lloyd, State, rough_tol
 from jbayes.kmeans.runs import Runs, runs_at_once
 from jbayes.kmeans.swaps import swapped
 from jbayes.numerics.batching import grouped_under_vmap
@@ -30,16 +30,17 @@ class Walk(NamedTuple):
     failures: Array
     moves_left: Array
 
+    @classmethod
+    def starting_at(cls, lloyd: Lloyd, centers: Array, wanted: Array) -> "Walk":
+        worst, moves = jnp.full((), jnp.inf, centers.dtype), wanted * jnp.int32(len(centers) + 8)
+        return cls(lloyd.start(centers, wanted), centers, worst, jnp.int32(0), moves)
+
 
 class Moves(Runs):
     """Rough runs from `centers`, and from the moves that follow. Its state is a `Walk`."""
 
     def begin(self, device: Device) -> Walk:
-        run, worst = (
-            self.lloyd(device).start(self.centers, all_well()),
-            self.centers[0, 0] + jnp.inf,
-        )
-        return Walk(run, self.centers, worst, jnp.int32(0), jnp.int32(self.k + 8))
+        return Walk.starting_at(self.lloyd(device), self.centers, all_well())
 
     def advance(self, state: Walk, steps: Array, device: Device) -> tuple[Walk, Array]:
         def member(job: Moves, walk: Walk, steps: Array, batch: int) -> Walk:
@@ -47,6 +48,12 @@ class Moves(Runs):
 
         walk = grouped_under_vmap(member, runs_at_once(self.x, self.k, device))(self, state, steps)
         return walk, walk.moves_left == 0
+
+
+def improved(centers: Array, x: Array, weights: Array, wanted: Array, device: Device) -> Array:
+    """The result of a whole walk, if it is `wanted`."""
+    lloyd = Lloyd(x, weights, jnp.asarray(rough_tol(centers.size), x.dtype), 30, device, rough=True)
+    return _go_on(lloyd, Walk.starting_at(lloyd, centers, wanted), jnp.int32(1 << 30)).centers
 
 
 def _go_on(lloyd: Lloyd, walk: Walk, steps: Array) -> Walk:

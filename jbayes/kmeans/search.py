@@ -6,14 +6,12 @@ import jax
 
 from jbayes.fast.devices import Device
 from jbayes.jobs import Runner
+from jbayes.kmeans.lloyd_steps import rough_tol
 from jbayes.kmeans.moves import Moves
 from jbayes.kmeans.runs import Clustering, Runs
 from jbayes.kmeans.seeding import draw_by_importance, explore
 from jbayes.numerics.arrays import take
-from jbayes.numerics.host import as_scalar
 
-#: A rough run stops once its steps save about this share of the inertia.
-_SLIGHT = 1e-3
 #: For the starts and for the moves: the fewest rows, and the fewest for each cluster.
 _SAMPLES = (1024, 16), (8192, 128)
 
@@ -42,7 +40,7 @@ class Search(Runs):
         k, every_row = self.k, (self.x, self.weights)
         samples = runner.stage(self.samples) if self._sample_sizes() else []
         few, more, *_ = *samples, every_row, every_row
-        tol = as_scalar(_SLIGHT / 2 * k * self.x.size / len(self.x))
+        tol = rough_tol(k * self.x.size // len(self.x))
         starts = Runs(None, self.key, *few, tol, k, self.restarts, self.max_iter, rough=True)
         centers = runner.complete(starts, runner.stage(starts.begin))[1].found.centers
         if k > 2 and self.max_iter:

@@ -117,11 +117,7 @@ class Board(NamedTuple):
         started, moved = self.started + was.starts * self.count, was.moves & standing.improved
         moves, stale = self.moves + moved, self.stale | moved
         more_starts = was.starts & (started < starts)
-        agreed = was.starts & (
-            standing.ends[:starts].min()
-            > standing.best.log_likelihood - float(__import__("os").environ.get("AG", -1e30))
-        )
-        more_moves = (moved | ~was.moves) & ~more_starts & ~agreed
+        more_moves = (moved | ~was.moves) & ~more_starts
         more_moves &= (moves < course.most_moves) & (standing.merit > -jnp.inf)
         sample = stale & ~more_starts & ~more_moves & (self.samples < course.most_samples)
         tied = was.starts & (abs(standing.best.log_likelihood - standing.ends) < tie)

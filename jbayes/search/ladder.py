@@ -25,7 +25,7 @@ class Rung(NamedTuple):
     samples: int = 0
     #: Runs stop once a few steps gain fewer nats of these rows. At 0, they go on to `tol`.
     slight: float = 0.05
-    #: The nats of these rows that a move has to gain.
+    #: The nats of these rows by which a move, or a later start, has to win. Less may be chance.
     clear: float = 0.01
     #: Whether it is skipped if the last rung left no doubt that no move pays.
     settles_doubt: bool = False
@@ -60,7 +60,7 @@ def rungs(model: Model, rows: int, moves: bool) -> list[Rung]:
 
     if not (first := sample(_rows_for_starts(model))):
         return []
-    ladder, second = [Rung(first, starts=True, slight=1)], max(2 * first, _FOR_MOVES)
+    ladder, second = [Rung(first, starts=True, slight=1, clear=model.size / 8)], max(2 * first, _FOR_MOVES)
     if moves and sample(second):
         closer = for_moves(_CLOSER * second)._replace(settles_doubt=True)
         ladder += [for_moves(second)._replace(samples=2), closer]

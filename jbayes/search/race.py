@@ -119,7 +119,8 @@ class Race(EM):
             wanted = (group * size + jnp.arange(size) < board.count) & ~settled
             fresh = side_by_side(start, slice_rows(board.candidates, group * size, size), wanted)
             runs, over, outcomes = side_by_side(one, choose(runs.iterations[0] < 0, fresh, runs))
-            merits = merit(outcomes, tally.weight)
+            later = board.wants.starts & (board.started + group * size + jnp.arange(size) > 0)
+            merits = merit(outcomes, tally.weight) - later * rough * clear
             found = board.ranked(standing, group * size, outcomes, runs.best.counts, merits, clear)
             unstarted = runs._replace(iterations=jnp.full_like(runs.iterations, -1))
             return runs, over.all(), choose(over.all(), found, standing), unstarted

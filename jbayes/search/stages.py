@@ -125,7 +125,7 @@ class Search(EM):
                 board = runner.when(board.wants.starts, partial(on, stage=own.draw_starts), board)
             if rung.moves and self.most_moves:
                 propose = partial(on, stage=own.propose)
-                board = runner.when(board.wants.moves, propose, board, seldom=self.is_brief())
+                board = runner.when(board.wants.moves, propose, board)
             board = runner.complete(own, (model, rules, board))[2]
             now = board, now[1]
             if rung.samples > 1:

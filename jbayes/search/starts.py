@@ -24,8 +24,8 @@ from jbayes.fast.route import Route
 from jbayes.fitting.em import maximize_family
 from jbayes.fitting.excerpts import Excerpt
 from jbayes.fitting.twins import twins
+from jbayes.kmeans.moves import improved
 from jbayes.kmeans.seeding import seeds_from, trials_shape
-from jbayes.kmeans.swaps import swapped
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import matmul, rows_last, where_rows
 from jbayes.numerics.batching import map_in_groups
@@ -64,8 +64,8 @@ _SLOW_KINDS = (
 )
 #: The M-steps that a start gets if one need only improve it.
 _M_STEPS = 3
-#: From so many clusters, seeds are sure to misplace some, which rounds of swaps set right.
-_MANY, _SWAP_ROUNDS = 16, 6
+#: From so many clusters, seeds are sure to misplace some, which k-means' moves set right.
+_MANY = 16
 
 
 def stand_in(model: Model, excerpt: Excerpt) -> Model:
@@ -219,7 +219,7 @@ class Starts(NamedTuple):
         return jnp.where((index < 2) | (index % 3 == 0), by_time.astype(labels.dtype), labels)
 
     def _clustered(self, centers: Array, columns: Array, steps: Array) -> Array:
-        """The labels after so many steps of k-means. Many clusters also get its swaps."""
+        """The labels after so many steps of k-means. Many clusters first get its moves."""
 
         def lloyd_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             centers = jnp.where(self.active[:, None], state[0], state[0][:1])  # Copies lose ties.
@@ -228,22 +228,11 @@ class Starts(NamedTuple):
             means = divide(matmul(members, columns.T), members.sum(1, keepdims=True), centers)
             return means, labels
 
-        def settled(centers: Array) -> tuple[Array, Array]:
-            return lax.fori_loop(0, steps + 1, lloyd_step, (centers, unlabelled))
-
-        def with_swaps(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            centers, labels = settled(state[0])
-            mass, rows = self._members(labels).sum(axis=1), (columns.T, self.excerpt.weight, labels)
-            centers, some = swapped(centers, mass, rows, 0, self.device)
-            return centers, labels, jnp.where(some, state[2] - 1, 0)
-
+        if len(centers) >= _MANY:
+            wanted = (steps > 1) & self.active.all()
+            centers = improved(centers, columns.T, self.excerpt.weight, wanted, self.device)
         unlabelled = jnp.zeros(columns.shape[1], jnp.int32)
-        if len(centers) < _MANY:
-            return settled(centers)[1]
-        rounds = jnp.where((steps > 1) & self.active.all(), _SWAP_ROUNDS, 1)
-        return lax.while_loop(
-            lambda state: state[2] > 0, with_swaps, (centers, unlabelled, rounds)
-        )[1]
+        return lax.fori_loop(0, steps + 1, lloyd_step, (centers, unlabelled))[1]
 
 
 def _blurred(family: Family, uniforms: Array, shares: Array, kind: Any, rules: Rules) -> dict:
