@@ -60,7 +60,10 @@ def rungs(model: Model, rows: int, moves: bool) -> list[Rung]:
 
     if not (first := sample(_rows_for_starts(model))):
         return []
-    ladder, second = [Rung(first, starts=True, slight=1, clear=model.size / 8)], max(2 * first, _FOR_MOVES)
+    ladder, second = (
+        [Rung(first, starts=True, slight=1, clear=model.size / 8)],
+        max(2 * first, _FOR_MOVES),
+    )
     if moves and sample(second):
         closer = for_moves(_CLOSER * second)._replace(settles_doubt=True)
         ladder += [for_moves(second)._replace(samples=2), closer]

@@ -10,6 +10,7 @@ from jbayes.data.dataset import Tally
 from jbayes.families.probing import are_free
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
+from jbayes.fast.route import Route
 from jbayes.fitting.excerpts import take_excerpt
 from jbayes.fitting.loop import Run, Stepper
 from jbayes.fitting.openings import zeros_of
@@ -19,8 +20,10 @@ from jbayes.fitting.twins import twins
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, cast_floats, ceiling, slice_rows
 from jbayes.numerics.batching import choose, grouped_under_vmap, side_by_side
+from jbayes.numerics.status import Status
 from jbayes.numerics.struct import static
 from jbayes.search.board import Board, Course, Standing
+from jbayes.search.humps import are_single_humps
 from jbayes.search.moves import Moves
 from jbayes.search.starts import Starts, is_located
 
@@ -28,6 +31,8 @@ from jbayes.search.starts import Starts, is_located
 _ROUGH_TOL = 1e-2
 #: The most moves that one round tries.
 MOVES_TRIED = 4
+#: Starts agree if they end within so many nats.
+_AGREEMENT = 5
 
 State = tuple[Model, Rules, Board]
 
@@ -68,6 +73,18 @@ class Race(EM):
         starts = Starts(given, model, data, excerpt, rules, self.active, self.untie, device)
         drawn = starts.draw(jax.random.fold_in(self.key, board.started), board.started, size)
         return board.offered(drawn, jnp.minimum(size, self.starts - board.started))
+
+    def needs_moves(self, state: State, device: Device) -> Array:
+        """Not if the board wants none, nor if all starts agree on a sound fit of plain humps."""
+        model, _, board = state
+        best, counts, _, ends, *_ = board.standing
+        agree = (abs(ends[: self.starts] - best.log_likelihood) < _AGREEMENT).all()
+        model, data = model.with_vector(best.vector), self.data.cleaned(model.dtype)
+        humps = are_single_humps(
+            model, counts, take_excerpt(model, data), Route(device, data.complete)
+        )
+        plain = agree & (best.status == int(Status.CONVERGED)) & (humps | ~self.active).all()
+        return board.wants.moves & ~plain
 
     def propose(self, state: State, device: Device) -> Board:
         def member(race: Race, state: State, batch: int) -> Board:

@@ -34,6 +34,8 @@ _PADDED = 1 << 19
 _DRAWN_AT_ONCE = 1 << 25
 #: How far a fit to a sample is moved off zeros, which other rows may contradict.
 _OPENING = 1e-4
+#: So many starts are of every kind.
+_ENOUGH_TO_AGREE = 7
 
 
 class Search(EM):
@@ -124,8 +126,9 @@ class Search(EM):
             if rung.starts:
                 board = runner.when(board.wants.starts, partial(on, stage=own.draw_starts), board)
             if rung.moves and self.most_moves:
-                propose = partial(on, stage=own.propose)
-                board = runner.when(board.wants.moves, propose, board)
+                spares = self.is_brief() and self.starts >= _ENOUGH_TO_AGREE
+                needed = on(board, own.needs_moves) if spares else board.wants.moves
+                board = runner.when(needed, partial(on, stage=own.propose), board, seldom=spares)
             board = runner.complete(own, (model, rules, board))[2]
             now = board, now[1]
             if rung.samples > 1:
