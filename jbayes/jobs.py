@@ -99,7 +99,8 @@ class Runner:
 
     def repeat(self, body: Callable[[S], tuple[S, Array]], state: S) -> S:
         """Apply `body` once, and again while it says so."""
-        return lax.while_loop(lambda now: now[1], lambda now: body(now[0]), (state, True))[0]
+        start = state, jnp.asarray(True)
+        return lax.while_loop(lambda now: now[1], lambda now: body(now[0]), start)[0]
 
     def when(self, flag: Array, body: Callable[[S], S], state: S, seldom: bool = False) -> S:
         """`body(state)` if `flag`. What is `seldom` needed is not compiled ahead."""

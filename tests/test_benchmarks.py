@@ -116,9 +116,13 @@ def test_the_table_gives_ratios_missed_targets_and_their_geometric_mean():
 
 
 def test_a_search_has_to_match_the_best_answer_and_its_peers_need_not():
-    fits = {name: {"log_likelihood": value} for name, value in dict(a=-9, b=-9.9, c=-11).items()}
+    fits = {
+        name: {"log_likelihood": value} for name, value in {"a": -9, "b": -9.9, "c": -11}.items()
+    }
     assert shortfalls(fits, ["a", "b"]) == {} and list(shortfalls(fits, ["b", "c"])) == ["c"]
-    runs = {name: {"inertia": [value]} for name, value in dict(a=1e3, b=1000.9, c=1002).items()}
+    runs = {
+        name: {"inertia": [value]} for name, value in {"a": 1e3, "b": 1000.9, "c": 1002}.items()
+    }
     assert list(shortfalls(runs, ["a", "b", "c"])) == ["c"]
 
 

@@ -35,7 +35,8 @@ def compilations(caplog):
 def test_all_sizes_share_one_fit(compilations):
     programs.compiled.cache_clear()
     choice = jb.select(KEY, jb.HMM(jb.Poisson()), COUNTS, [1, 2, 3])
-    assert compilations() == ["jit(_begin)", "jit(_advance)", "jit(_finish)"]
+    stages = "begin", "draw_starts", "needs_moves", "advance", "finish"
+    assert compilations() == [f"jit({stage})" for stage in stages]
     close([fit.log_likelihood for fit in choice.fits], [-391.9189, -341.8787, -328.5275])
     assert choice.table["parameters"] == [1, 5, 11] and all(fit.converged for fit in choice.fits)
     compilations()

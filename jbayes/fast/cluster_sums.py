@@ -70,22 +70,20 @@ def total_counts(centers: Array, weights: Array, labels: Array, device: Device) 
     return _over_rows(term, centers, (None, weights, labels), device)
 
 
-def total_halves(
-    centers: Array, halves: Array, x: Array, weights: Array, labels: Array, device: Device
-) -> tuple[Array, Array]:
+def total_halves(centers: Array, halves: Array, rows: tuple, device: Device) -> tuple[Array, Array]:
     """The weight and the pull of the rows that are nearer to each of a cluster's two `halves`.
 
-    Those are `(K, 2, D)`, as offsets from its centre.
+    Those are `(K, 2, D)`, as offsets from its centre. `rows` are `(x, weights, labels)`.
     """
     normals = halves[:, 1] - halves[:, 0]
     levels = (normals * halves.mean(axis=1)).sum(axis=1)
 
-    def term(x: Array, weights: Array, labels: Array) -> tuple[Array, Array]:
+    def term(x: Array, weights: Array, labels: Array) -> tuple[Array, ...]:
         offsets = jnp.where(weights[:, None] > 0, x - fetch(centers, labels), 0)
         side = (offsets * fetch(normals, labels)).sum(axis=1) > fetch(levels, labels)
         places, weights = 2 * labels.astype(jnp.int32) + side, weights.astype(x.dtype)[:, None]
         terms = weights, weights * offsets
         return tuple(sum_by_label(part, places, 2 * len(centers), device) for part in terms)
 
-    mass, pull = _over_rows(term, centers, (x, weights, labels), device)
+    mass, pull = _over_rows(term, centers, rows, device)
     return mass.reshape(-1, 2), pull.reshape(halves.shape)

@@ -163,8 +163,9 @@ def receive_fit(fit: Any, x: Any, **options: Any) -> tuple[Fit, Intake]:
 def _search_lines(fit: Fit) -> dict[str, str]:
     starts, lines = len(fit.restart_log_likelihoods), {}
     if starts > 1:
-        sample = f", on a sample of {fit.sampled_rows} rows" if fit.sampled_rows else ""
-        lines["restarts"] = f"{fit.times_reached} of {starts} led to this value{sample}"
+        sampled = f"about this value, judged on a sample of {fit.sampled_rows} rows"
+        value = sampled if fit.sampled_rows else "this value"
+        lines["restarts"] = f"{fit.times_reached} of {starts} led to {value}"
     if fit.moves:
         lines["moves"] = f"{fit.moves} improved on the best start"
     return lines

@@ -37,13 +37,17 @@ class Search(Runs):
         return [take(sample, slice(0, None, sizes[-1] // size)) for size in sizes]
 
     def script(self, runner: Runner) -> Clustering:
-        k, every_row = self.k, (self.x, self.weights)
+        every_row = self.x, self.weights
         samples = runner.stage(self.samples) if self._sample_sizes() else []
-        few, more, *_ = *samples, every_row, every_row
-        tol = rough_tol(k * self.x.size // len(self.x))
-        starts = Runs(None, self.key, *few, tol, k, self.restarts, self.max_iter, rough=True)
+        few, more = [*samples, every_row, every_row][:2]
+        starts = self._rough(Runs, *few).replace(key=self.key, restarts=self.restarts)
         centers = runner.complete(starts, runner.stage(starts.begin))[1].found.centers
-        if k > 2 and self.max_iter:
-            moves = Moves(centers, None, *more, tol, k, 1, self.max_iter, rough=True)
+        if self.k > 2 and self.max_iter:  # A swap takes three centres.
+            moves = self._rough(Moves, *more).replace(centers=centers)
             centers = runner.complete(moves, runner.stage(moves.begin)).centers
-        return Runs(centers, None, *every_row, self.tol, k, 1, self.max_iter).script(runner)
+        last = Runs(centers, None, self.x, self.weights, self.tol, self.k, 1, self.max_iter)
+        return last.script(runner)
+
+    def _rough(self, kind: type[Runs], x: Any, weights: Any) -> Runs:
+        tol = rough_tol(self.k * self.x.size // len(self.x))
+        return kind(None, None, x, weights, tol, self.k, 1, self.max_iter, rough=True)

@@ -35,7 +35,7 @@ def _splits(centers: Array, rows: tuple, device: Device) -> tuple[Array, Array]:
     """Each cluster's halves by 2-means, `(K, 2, D)`, and the inertia that they would save."""
 
     def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        mass, pull = total_halves(centers, state[0], *rows, device)
+        mass, pull = total_halves(centers, state[0], rows, device)
         offsets = divide(pull, mass[..., None])
         return offsets, (offsets * pull).sum(axis=(1, 2))
 

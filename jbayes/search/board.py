@@ -112,7 +112,7 @@ class Board(NamedTuple):
         return choose(new.merit <= bar, old._replace(ends=ends), new)
 
     def after_race(self, starts: int, course: Course, tie: Array) -> "Board":
-        """Starts come first, and then moves while they succeed. A changed model gets a new sample."""
+        """Starts come first, then moves while they succeed, then a sample for a changed model."""
         was, standing = self.wants, self.standing
         started, moved = self.started + was.starts * self.count, was.moves & standing.improved
         moves, stale = self.moves + moved, self.stale | moved

@@ -31,7 +31,7 @@ class Rung(NamedTuple):
     settles_doubt: bool = False
 
 
-ONLY_RUNG = Rung(None, starts=True, moves=True, slight=0)
+ONLY_RUNG = Rung(None, starts=True, moves=True, slight=0.0)
 
 
 def count_parameters(family: Family) -> tuple[int, int]:
@@ -61,7 +61,7 @@ def rungs(model: Model, rows: int, moves: bool) -> list[Rung]:
     if not (first := sample(_rows_for_starts(model))):
         return []
     ladder, second = (
-        [Rung(first, starts=True, slight=1, clear=model.size / 8)],
+        [Rung(first, starts=True, slight=1.0, clear=model.size / 8)],
         max(2 * first, _FOR_MOVES),
     )
     if moves and sample(second):
@@ -69,7 +69,7 @@ def rungs(model: Model, rows: int, moves: bool) -> list[Rung]:
         ladder += [for_moves(second)._replace(samples=2), closer]
     elif moves:
         ladder.append(for_moves(second))
-    return [*ladder, Rung(None, slight=0)]
+    return [*ladder, Rung(None, slight=0.0)]
 
 
 def _rows_for_starts(model: Model) -> int:

@@ -49,9 +49,9 @@ class Offer(NamedTuple):
 
 
 class Proposals(NamedTuple):
-    #: Models as vectors, of which the first `count` are worth running.
+    #: Models as vectors, of which the first `promising` are worth running.
     candidates: Array
-    count: Array
+    promising: Array
     #: Whether more rows might show some move to pay.
     in_doubt: Array
 
@@ -191,7 +191,7 @@ class Moves(NamedTuple):
 
 
 def _heirs(log_joint: Array, posterior: Array) -> Array:
-    """For each component, the other one that shares most of its rows, or else comes second there."""
+    """For each component, the one that shares most of its rows, or else comes second there."""
     best = log_joint == log_joint.max(axis=0, keepdims=True)
     second = normalize(jnp.where(best, -jnp.inf, log_joint))[0]
     taken = matmul(posterior, (posterior + 1e-3 * second).T) + 1e-12 * posterior.sum(axis=1)[None]

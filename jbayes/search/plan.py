@@ -11,7 +11,7 @@ from jbayes.fitting.options import read_options
 from jbayes.fitting.result import Fit
 from jbayes.fitting.twins import may_start_with_twins
 from jbayes.latent.model import Model
-from jbayes.numerics.arrays import ArrayLike
+from jbayes.numerics.arrays import ArrayLike, is_traced
 from jbayes.numerics.host import check_count
 from jbayes.scoring import receive
 from jbayes.search.samples import can_be_sampled
@@ -76,5 +76,7 @@ def plan_fit(
     options, schedule = read_options(fixed, prior, floor), Schedule(max_iter, accelerate, progress)
     untie, active = may_start_with_twins(model.family), np.ones(model.size, bool)
     samples = can_be_sampled(model, intake.data, options.fixed)
+    known = intake.data.labels
+    supervised = known is not None and not is_traced(known) and bool(np.min(known) >= 0)
     em = model, intake.data, options, tol, schedule
-    return Search(*em, key, active, restarts, untie, samples), intake.family
+    return Search(*em, key, active, restarts, untie, samples, supervised), intake.family

@@ -98,7 +98,9 @@ class Race(EM):
                 best, data, rules, race._movable(model, rules), held, device.for_few_passes()
             )
             found = moves.propose(MOVES_TRIED, race.stands_for(data.tally(model.dtype)))
-            return board.offered(found.candidates, found.count)._replace(in_doubt=found.in_doubt)
+            return board.offered(found.candidates, found.promising)._replace(
+                in_doubt=found.in_doubt
+            )
 
         return grouped_under_vmap(member, self.group_size(device))(self, state)
 

@@ -34,8 +34,8 @@ _PADDED = 1 << 19
 _DRAWN_AT_ONCE = 1 << 25
 #: How far a fit to a sample is moved off zeros, which other rows may contradict.
 _OPENING = 1e-4
-#: So many starts are of every kind.
-_ENOUGH_TO_AGREE = 7
+#: Fewer starts are of too few kinds for their agreement to count.
+_ENOUGH_TO_AGREE = 5
 
 
 class Search(EM):
@@ -48,6 +48,8 @@ class Search(EM):
     #: Whether the model may have set some components alike.
     untie: bool = static()
     may_sample: bool = static()
+    #: Whether every label is known.
+    supervised: bool = static()
     #: The size of the samples that are drawn, once the script has chosen it.
     sample_size: int | None = static(default=None)
 
@@ -62,7 +64,7 @@ class Search(EM):
         model, field = self.model, self.model.family_field
         holds_some = any(path.partition(".")[0] == field for path in self.options.fixed)
         placed = is_located(model.family) and not self.untie and not holds_some
-        idle = placed or model.size == 1 or self.schedule.max_iter == 0
+        idle = placed or self.supervised or model.size == 1 or self.schedule.max_iter == 0
         return 0 if idle else 8 + model.size // 2
 
     def most_steps(self) -> int:
@@ -106,12 +108,10 @@ class Search(EM):
 
     def race(self, rung: Rung, board: Board) -> Race:
         """The job that runs the board's candidates by the rules of this rung."""
-        counts = np.int32([self.most_moves * rung.moves, rung.samples])
-        course = Course(*counts, *np.float32([rung.slight, rung.clear]))
-        shared = {
-            name: getattr(self, name) for name in Race.__dataclass_fields__.keys() & dir(self)
-        }
-        return Race.from_fields(shared | {"course": course, "together": num_rows(board.queue.runs)})
+        em = self.model, self.data, self.options, self.tol, self.schedule
+        course = Course(self.most_moves * rung.moves, rung.samples, rung.slight, rung.clear)
+        together = num_rows(board.queue.runs)
+        return Race(*em, self.key, self.active, course, self.untie, self.starts, together)
 
     def _race(self, runner: Runner, state: State, sample: Any, rung: Rung) -> Board:
         """Run candidates on a `sample`, or on all rows, while the board goes on."""

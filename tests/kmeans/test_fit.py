@@ -49,6 +49,26 @@ def test_inertia_is_no_worse_than_scikit_learns(n):
     assert stats.ttest_ind(ours, theirs, alternative="greater").pvalue > 1e-4
 
 
+@pytest.mark.slow
+def test_no_cluster_of_fifty_is_lost(reference):
+    x, z = np.hsplit(reference("a3"), [2])
+    optimum = jb.kmeans.lloyd([x[z[:, 0] == label].mean(0) for label in np.unique(z)], x).inertia
+    for key in jax.random.split(KEY, 20):
+        assert jb.kmeans.fit(key, x, 50).inertia <= 1.001 * optimum
+
+
+@pytest.mark.slow
+def test_a_search_on_samples_finds_small_remote_clusters():
+    rng = np.random.default_rng(0)
+    z = rng.permutation(np.repeat(range(12), [20_000] * 9 + [20, 5, 1]))
+    centers = np.r_[8 * np.argwhere(np.ones((3, 3))), [[200, 0], [0, -2e3], [1e6, 1e6]]]
+    x = centers[z] + rng.normal(size=(len(z), 2))
+    optimum = ((x - centers[z]) ** 2).sum()
+    for key in jax.random.split(KEY, 10):
+        found = jb.kmeans.fit(key, x, 12, restarts=1)
+        assert found.inertia <= optimum and sorted(found.counts.tolist())[:3] == [1, 5, 20]
+
+
 def test_seeds_from_a_sample_find_lone_rows_at_every_scale():
     x = np.random.default_rng(0).normal(size=200_000)
     x[[7, 70, 700]] = 1e9, 1e6, 1e4
