@@ -25,8 +25,8 @@ def cuts(columns: Array, log_probs: Array, weights: Array, sequential: bool) -> 
     ]
     if len(scores) > 1:
         sides.append(views.along_widest(scores, weights, worst) > 0)
-    if sequential:  # slow changes of level or of spread
-        slow = views.smoothed(both, weights)
+    for window in views.windows(len(weights)) * sequential:  # slow changes of level or of spread
+        slow = views.smoothed(both, weights, window)
         sides.append(views.along_widest(slow, weights, slow[:, (slow**2).sum(0).argmax()]) > 0)
     return jnp.stack(sides)
 

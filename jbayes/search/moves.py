@@ -17,7 +17,7 @@ from jbayes.fast.route import Route, choose_route
 from jbayes.fitting.excerpts import Excerpt, take_excerpt
 from jbayes.fitting.openings import reopened
 from jbayes.latent.model import Model
-from jbayes.numerics.arrays import ceiling, matmul, rows_last, take, where_rows
+from jbayes.numerics.arrays import matmul, rows_last, take, where_rows
 from jbayes.numerics.batching import map_in_groups
 from jbayes.numerics.logspace import divide, log, normalize
 from jbayes.numerics.parameters import prefixed
@@ -26,7 +26,7 @@ from jbayes.numerics.swaps import plan_swaps
 from jbayes.search.cuts import cuts
 from jbayes.search.ladder import count_parameters, overfit
 from jbayes.search.pairs import Group, Regrouping, pick_components
-from jbayes.search.views import WINDOW
+from jbayes.search.views import windows
 
 #: A move is tried unless it seems to lose more than so many nats, for each row that one stands for.
 _SLACK = 10
@@ -107,7 +107,8 @@ class Moves(NamedTuple):
     ) -> tuple[Offer, Offer]:
         """Each component's best split, and its merger."""
         k, n = posterior.shape
-        size = WINDOW * ceiling(max(n // min(k, 10), 2 * WINDOW), WINDOW)
+        size = max(n // min(k, 10), 32)
+        size += -size % windows(size + 15)[-1]
         drawn, rates = _draw_groups(
             jnp.concatenate([posterior, posterior + posterior[heirs]]), size
         )

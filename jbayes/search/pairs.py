@@ -12,7 +12,7 @@ from jbayes.fitting.em import maximize_family
 from jbayes.fitting.openings import reopened
 from jbayes.numerics.arrays import rows_last
 from jbayes.numerics.logspace import divide, log, normalize, weighted
-from jbayes.search.views import WINDOW
+from jbayes.search.views import windows
 
 _STEPS = 5
 #: How far the halves of a cut are moved off probabilities of 0 and 1, which EM could never leave.
@@ -107,17 +107,17 @@ class Regrouping(NamedTuple):
         )
         posterior, log_probs = normalize(scores + log(shares)[:, None])
         evidence, slow = weighted(weights, log_probs).sum(), jnp.asarray(False)
-        if self.sequential:
-            by_window, pooled = self._expect_by_window(scores, shares)
-            slow = pooled > evidence
-            posterior, evidence = jnp.where(slow, by_window, posterior), jnp.fmax(pooled, evidence)
+        for window in windows(len(weights)) * self.sequential:
+            by_window, pooled = self._expect_by_window(scores, shares, window)
+            posterior = jnp.where(pooled > evidence, by_window, posterior)
+            slow, evidence = slow | (pooled > evidence), jnp.fmax(pooled, evidence)
         return posterior, evidence - family.spikes(shares * weights.sum(), rules)[1], slow
 
-    def _expect_by_window(self, scores: Array, shares: Array) -> tuple[Array, Array]:
-        weights = self.group.weights.reshape(-1, WINDOW)
+    def _expect_by_window(self, scores: Array, shares: Array, size: int) -> tuple[Array, Array]:
+        weights = self.group.weights.reshape(-1, size)
         # A row that was drawn twice is no more evidence for that.
         window = divide(weights.mean(axis=1), jnp.minimum(self.group.rate, 1))
         votes = divide(weights, window[:, None])[None]
-        totals = weighted(votes, scores.reshape(2, -1, WINDOW)).sum(axis=2)
+        totals = weighted(votes, scores.reshape(2, -1, size)).sum(axis=2)
         posterior, log_probs = normalize(totals + log(shares)[:, None])
-        return jnp.repeat(posterior, WINDOW, axis=1), weighted(window, log_probs).sum()
+        return jnp.repeat(posterior, size, axis=1), weighted(window, log_probs).sum()

@@ -8,9 +8,12 @@ from jbayes.numerics.draws import pick
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.moments import column_moments
 
-#: So many neighbours in time are taken to share a slow state.
-WINDOW = 16
 _PIVOTS = 32
+
+
+def windows(rows: int) -> tuple[int, ...]:
+    """How many neighbours in time may be taken to share a slow state."""
+    return (16, 128) if rows >= 1024 else (16,)
 
 
 def standardized(columns: Array, weights: Array) -> Array:
@@ -49,13 +52,13 @@ def ranks(columns: Array, weights: Array) -> Array:
     return below + columns / 8
 
 
-def smoothed(columns: Array, weights: Array) -> Array:
+def smoothed(columns: Array, weights: Array, window: int = 16) -> Array:
     """Each row's average over its window, in which a slow state stands out from the noise."""
     n = len(weights)
-    columns = jnp.pad(columns, ((0, 0), (0, -n % WINDOW))).reshape(len(columns), -1, WINDOW)
-    weights = jnp.pad(weights, (0, -n % WINDOW)).reshape(1, -1, WINDOW)
+    columns = jnp.pad(columns, ((0, 0), (0, -n % window))).reshape(len(columns), -1, window)
+    weights = jnp.pad(weights, (0, -n % window)).reshape(1, -1, window)
     means = divide((weights * columns).sum(axis=2), weights.sum(axis=2))
-    return jnp.repeat(means, WINDOW, axis=1)[:, :n]
+    return jnp.repeat(means, window, axis=1)[:, :n]
 
 
 def along_widest(scores: Array, weights: Array, guess: Array) -> Array:
