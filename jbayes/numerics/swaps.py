@@ -9,6 +9,8 @@ from jax import Array, lax
 
 #: Gains are lower bounds and losses upper bounds, for the other components will adapt as well.
 _OPTIMISM = 2
+#: Losses are known better than gains, so the swaps that are tried share so few removals.
+_REMOVALS = 3
 
 
 def plan_swaps(
@@ -19,7 +21,8 @@ def plan_swaps(
     The first makes all the swaps that pay, if there are several. The others make one each.
     """
     index = jnp.arange(len(gains))
-    twice = (heirs[heirs] == index) & (heirs < index) & (losses[heirs] < jnp.inf)
+    beaten = jnp.where(heirs < index, losses[heirs] <= losses, losses[heirs] < losses)
+    twice = (heirs[heirs] == index) & beaten
     losses = jnp.where(twice, jnp.inf, losses)  # Two heirs of each other offer the same merger.
     split, removed, promise = _best_pairs(_OPTIMISM * gains, losses, most)
     plans = jnp.where(index[None] == removed[:, None], split[:, None], -1)
@@ -34,8 +37,9 @@ def plan_swaps(
 
 def _best_pairs(gains: Array, losses: Array, count: int) -> tuple[Array, Array, Array]:
     """The components to split and to remove in the `count` best swaps, and their profits."""
-    size = min(count + 1, len(gains))
-    (gain, split), (saving, removed) = lax.top_k(gains, size), lax.top_k(-losses, size)
+    size = min(_REMOVALS, len(gains))
+    gain, split = lax.top_k(gains, min(count + 1, len(gains)))
+    saving, removed = lax.top_k(-losses, size)
     profits = jnp.where(split[:, None] == removed[None], -jnp.inf, gain[:, None] + saving[None])
     profit, place = lax.top_k(profits.ravel(), count)
     return split[place // size], removed[place % size], profit

@@ -29,12 +29,15 @@ from jbayes.search.starts import Starts, is_located
 
 #: Where a later rung will finish the best run, none needs to come closer than this to its limit.
 _ROUGH_TOL = 1e-2
-#: The most moves that one round tries.
-MOVES_TRIED = 4
 #: Starts agree if they end within so many nats.
 _AGREEMENT = 5
 
 State = tuple[Model, Rules, Board]
+
+
+def moves_tried(model: Model) -> int:
+    """The most moves that one round tries."""
+    return min(max(model.size, 4), 8)
 
 
 def held_entries(given: Model, model: Model, rules: Rules, active: Any) -> dict[str, Array]:
@@ -97,7 +100,7 @@ class Race(EM):
             moves = Moves(
                 best, data, rules, race._movable(model, rules), held, device.for_few_passes()
             )
-            found = moves.propose(MOVES_TRIED, race.stands_for(data.tally(model.dtype)))
+            found = moves.propose(moves_tried(model), race.stands_for(data.tally(model.dtype)))
             return board.offered(found.candidates, found.promising)._replace(
                 in_doubt=found.in_doubt
             )

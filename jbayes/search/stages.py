@@ -24,7 +24,7 @@ from jbayes.numerics.checks import all_well, require
 from jbayes.numerics.struct import static
 from jbayes.search.board import Board, Course
 from jbayes.search.ladder import ONLY_RUNG, Rung, rungs
-from jbayes.search.race import MOVES_TRIED, Race, State, held_entries
+from jbayes.search.race import Race, State, held_entries, moves_tried
 from jbayes.search.samples import Guide, draw_sample
 from jbayes.search.starts import is_located, stand_in
 
@@ -68,7 +68,7 @@ class Search(EM):
         return 0 if idle else 8 + model.size // 2
 
     def most_steps(self) -> int:
-        return (self.starts + MOVES_TRIED * self.most_moves) * super().most_steps()
+        return (self.starts + moves_tried(self.model) * self.most_moves) * super().most_steps()
 
     def is_brief(self) -> bool:
         return super().is_brief() and self.restarts <= 100
@@ -154,7 +154,10 @@ class Search(EM):
     def _places(self, model: Model, device: Device) -> tuple[int, int]:
         """How many candidates there is room for, and how many of them run side by side."""
         rows = max((rung.size or 0 for rung in self._ladder(model)), default=self.data.size)
-        columns, least = self.data.cells // self.data.size, MOVES_TRIED if self.most_moves else 1
+        columns, least = (
+            self.data.cells // self.data.size,
+            moves_tried(model) if self.most_moves else 1,
+        )
         wanted = max(self.starts, least)
         if not device.wide:
             drawn = _DRAWN_AT_ONCE // (5120 * columns * model.size)
