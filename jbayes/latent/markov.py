@@ -97,12 +97,11 @@ class HMM(Model):
         transition = stay * jnp.eye(k, dtype=even.dtype) + (1 - stay) * moves
         return {"initial": even, "transition": transition}
 
-    def regrouped_law(self, flow: Array, counts: Array, slow: Array) -> dict:
+    def regrouped_law(self, flow: Array, counts: Array, split: Array) -> dict:
         moves = counts[:, None] * self.transition
-        stays = jnp.where(slow, 0.98 * jnp.diagonal(moves), 0)
-        moves = matmul(flow.T, matmul(moves - jnp.diag(stays), flow)) + jnp.diag(
-            matmul(stays, flow)
-        )
+        stays = jnp.where(split, 0.98 * jnp.diagonal(moves), 0)  # The halves start out sticky.
+        others = matmul(flow.T, matmul(moves - jnp.diag(stays), flow))
+        moves = others + jnp.diag(matmul(stays, flow))
         transition = divide(moves, moves.sum(axis=1, keepdims=True))
         return {"initial": matmul(self.initial, flow), "transition": transition}
 

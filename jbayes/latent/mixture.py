@@ -52,7 +52,7 @@ class Mixture(Model):
         even = active.astype(shares.dtype)
         return {"weights": shares + variety * (even / even.sum() - shares)}
 
-    def regrouped_law(self, flow: Array, counts: Array, slow: Array) -> dict:
+    def regrouped_law(self, flow: Array, counts: Array, split: Array) -> dict:
         return {"weights": matmul(counts / counts.sum(), flow)}
 
     def _log_joint(self, kernel: Kernel) -> Callable[[Rows], Array]:

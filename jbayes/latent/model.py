@@ -105,10 +105,10 @@ class Model(Parameterized):
         """
         raise NotImplementedError
 
-    def regrouped_law(self, flow: Array, counts: Array, slow: Array) -> dict:
+    def regrouped_law(self, flow: Array, counts: Array, split: Array) -> dict:
         """The law if the share `flow[i, j]` of component i's `counts` went to j.
 
-        The parts of a `slow` component take turns seldom.
+        The halves of a `split` component take turns seldom.
         """
         raise NotImplementedError
 

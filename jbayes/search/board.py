@@ -87,10 +87,8 @@ class Board(NamedTuple):
 
     def on_other_rows(self, start: Array) -> "Board":
         """The best is to be fitted again from this `start`."""
-        standing, no = (
-            self.standing._replace(merit=self.standing.merit + jnp.nan),
-            jnp.asarray(False),
-        )
+        standing = self.standing._replace(merit=self.standing.merit + jnp.nan)
+        no = jnp.asarray(False)
         board = self._replace(queue=self.queue._replace(found=standing), wants=Wants(no, ~no, no))
         return board.offered(start[None], 1)._replace(samples=self.samples + 1, stale=no)
 

@@ -43,7 +43,6 @@ class Offer(NamedTuple):
     #: The second component's share of the rows.
     share: Array
     gain: Array
-    slow: Array
     #: The data's rows for each of the group's. The gain is uncertain on this scale.
     scale: Array
 
@@ -107,7 +106,7 @@ class Moves(NamedTuple):
     ) -> tuple[Offer, Offer]:
         """Each component's best split, and its merger."""
         k, n = posterior.shape
-        size = max(n // min(k, 10), 32)
+        size = max(n // min(k, 4 if self.model.sequential else 10), 32)
         size += -size % windows(size + 15)[-1]
         drawn, rates = _draw_groups(
             jnp.concatenate([posterior, posterior + posterior[heirs]]), size
@@ -156,7 +155,7 @@ class Moves(NamedTuple):
         tiny = pair.fewest_rows < 2 * entries**0.5 + 3
         gain -= jnp.where(tiny & ~merges, (entries + 12) * scale, 0)
         gain = jnp.where(jnp.isfinite(gain), gain, -jnp.inf)
-        return Offer(own, pair.shares[1], gain, pair.slow, scale)
+        return Offer(own, pair.shares[1], gain, scale)
 
     def _or_dropped(self, mergers: Offer, posterior: Array, weights: Array, heirs: Array) -> Offer:
         """A component that lies across several others may be cheaper to drop than to merge."""
@@ -186,7 +185,7 @@ class Moves(NamedTuple):
         given_away = jnp.where(split, splits.share, 0)[:, None]
         merged = jnp.where(removed[:, None], leaves_to, eye)
         flow = matmul(merged, eye + given_away * (gives_to - eye))
-        law = model.regrouped_law(flow, counts, split & splits.slow)
+        law = model.regrouped_law(flow, counts, split)
         changes = prefixed(model.family_field, values) | law
         return reopened(model, _OPENING, self.held, changes).as_vector()
 

@@ -35,8 +35,6 @@ class Pair(NamedTuple):
     shares: Array
     #: The group's log-likelihood, without credit for a spike.
     evidence: Array
-    #: Whether it is higher if neighbours in time share their component.
-    slow: Array
     #: The rows of the component that has fewer, without their weights.
     fewest_rows: Array
 
@@ -58,32 +56,26 @@ class Regrouping(NamedTuple):
     def run(self, family: Family, shares: Array, side: Array, merges: Array) -> tuple[Pair, Array]:
         """Give each row to the second component by the share `side`, and go on by EM.
 
-        If it `merges` them, the rows stay so. Returns the pair, and the evidence that it gained.
+        Before that, both are fitted to all the rows, which is where it ends if it `merges` them.
+        Returns the pair, and the evidence that it gained.
         """
 
         def step(index: Array, state: tuple[Pair, Array]) -> tuple[Pair, Array]:
             pair, before = state
-            posterior, evidence, slow = self._expect(pair.family, pair.shares, rules)
-            posterior = jnp.where(
-                index > 1,
-                posterior,
-                jnp.where((index == 0) | merges, 0.5, jnp.stack([1 - side, side])),
-            )
+            posterior, evidence = self._expect(pair.family, pair.shares, rules)
+            given = jnp.where((index == 0) | merges, 0.5, jnp.stack([1 - side, side]))
+            posterior = jnp.where(index > 1, posterior, given)
             members = posterior * self.group.weights[None]
             family = self._maximize(pair.family, members, rules)
             family = reopened(family, jnp.where((index == 1) & ~merges, _OPENING, 0), rules.fixed)
             shares = divide(members.sum(axis=1), self.group.weights.sum())
             fewest = posterior.sum(axis=1).min() * self.group.rate
             before = jnp.where(index == jnp.where(merges, 0, 1), evidence, before)
-            return Pair(family, shares, evidence, slow, fewest), before
+            return Pair(family, shares, evidence, fewest), before
 
         rules, zero = self._rules_on_group(family), jnp.zeros((), shares.dtype)
-        pair, before = lax.fori_loop(
-            0,
-            jnp.where(merges, 2, _STEPS),
-            step,
-            (Pair(family, shares, zero, zero > 0, zero), zero),
-        )
+        start = Pair(family, shares, zero, zero), zero
+        pair, before = lax.fori_loop(0, jnp.where(merges, 2, _STEPS), step, start)
         return pair, pair.evidence - before
 
     def _rules_on_group(self, family: Family) -> Rules:
@@ -100,18 +92,17 @@ class Regrouping(NamedTuple):
 
         return maximize_family(family, gather, rules)[0]
 
-    def _expect(self, family: Family, shares: Array, rules: Rules) -> tuple[Array, Array, Array]:
-        scores, weights = (
-            family.score_block(rows_last(self.group.x), self.route),
-            self.group.weights,
-        )
+    def _expect(self, family: Family, shares: Array, rules: Rules) -> tuple[Array, Array]:
+        """In a chain, whole windows share a component if that explains the rows better."""
+        scores = family.score_block(rows_last(self.group.x), self.route)
+        weights = self.group.weights
         posterior, log_probs = normalize(scores + log(shares)[:, None])
-        evidence, slow = weighted(weights, log_probs).sum(), jnp.asarray(False)
+        evidence = weighted(weights, log_probs).sum()
         for window in windows(len(weights)) * self.sequential:
             by_window, pooled = self._expect_by_window(scores, shares, window)
             posterior = jnp.where(pooled > evidence, by_window, posterior)
-            slow, evidence = slow | (pooled > evidence), jnp.fmax(pooled, evidence)
-        return posterior, evidence - family.spikes(shares * weights.sum(), rules)[1], slow
+            evidence = jnp.fmax(pooled, evidence)
+        return posterior, evidence - family.spikes(shares * weights.sum(), rules)[1]
 
     def _expect_by_window(self, scores: Array, shares: Array, size: int) -> tuple[Array, Array]:
         weights = self.group.weights.reshape(-1, size)

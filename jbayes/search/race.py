@@ -37,7 +37,7 @@ State = tuple[Model, Rules, Board]
 
 def moves_tried(model: Model) -> int:
     """The most moves that one round tries."""
-    return min(max(model.size, 4), 8)
+    return min(max(2 * model.size - 2, 4), 16)
 
 
 def held_entries(given: Model, model: Model, rules: Rules, active: Any) -> dict[str, Array]:
@@ -92,10 +92,8 @@ class Race(EM):
     def propose(self, state: State, device: Device) -> Board:
         def member(race: Race, state: State, batch: int) -> Board:
             model, rules, board = state
-            data, best = (
-                race.data.cleaned(model.dtype),
-                model.with_vector(board.standing.best.vector),
-            )
+            data = race.data.cleaned(model.dtype)
+            best = model.with_vector(board.standing.best.vector)
             held = held_entries(race.model, model, rules, race.active)
             moves = Moves(
                 best, data, rules, race._movable(model, rules), held, device.for_few_passes()

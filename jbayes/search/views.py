@@ -13,7 +13,7 @@ _PIVOTS = 32
 
 def windows(rows: int) -> tuple[int, ...]:
     """How many neighbours in time may be taken to share a slow state."""
-    return (16, 128) if rows >= 1024 else (16,)
+    return (16, 64) if rows >= 1024 else (16,)
 
 
 def standardized(columns: Array, weights: Array) -> Array:
