@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from benchmarks.calls.call import as_case, every_call
 from benchmarks.case import Case
 from benchmarks.problems import CHAINS, FAMILIES, Spec
 from benchmarks.races import KMEANS, PLAIN, capable, race
-
-T = TypeVar("T")
 
 ITERATING = ("em", "lloyd")
 STEPS = 5
@@ -34,7 +31,7 @@ def draw(count: int, seed: int) -> list[Case]:
     return cases
 
 
-def _pick(rng: np.random.Generator, options: Sequence[T]) -> T:
+def _pick[T](rng: np.random.Generator, options: Sequence[T]) -> T:
     return options[int(rng.integers(len(options)))]
 
 

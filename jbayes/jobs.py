@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,6 @@ from jbayes.numerics.batching import anywhere
 from jbayes.numerics.struct import Struct
 from jbayes.programs import LIGHT, UNOPTIMIZED, Call, compiled
 from jbayes.verbs import verb
-
-S = TypeVar("S")
 
 #: The numbers that a job's first turn works through, and the seconds that later turns aim at.
 _FIRST_TURN, _TURN_SECONDS = 1 << 24, 0.5
@@ -93,16 +91,16 @@ class Runner:
         """Call a method of a `Struct`, which also takes the `device`."""
         return method(**arguments, device=self.device)
 
-    def complete(self, job: Job, state: S) -> S:
+    def complete[S](self, job: Job, state: S) -> S:
         """`job.advance` to its last state."""
         return self.stage(job.advance, state=state, steps=jnp.int32(_ALL_STEPS))[0]
 
-    def repeat(self, body: Callable[[S], tuple[S, Array]], state: S) -> S:
+    def repeat[S](self, body: Callable[[S], tuple[S, Array]], state: S) -> S:
         """Apply `body` once, and again while it says so."""
         start = state, jnp.asarray(True)
         return lax.while_loop(lambda now: now[1], lambda now: body(now[0]), start)[0]
 
-    def when(self, flag: Array, body: Callable[[S], S], state: S, seldom: bool = False) -> S:
+    def when[S](self, flag: Array, body: Callable[[S], S], state: S, seldom: bool = False) -> S:
         """`body(state)` if `flag`. What is `seldom` needed is not compiled ahead."""
         return lax.cond(anywhere(flag), lambda: select(flag, body(state), state), lambda: state)
 
@@ -123,7 +121,7 @@ class _Eager(Runner):
     def stage(self, method: Callable, **arguments: Any) -> Any:
         return self.call(method, arguments).run()
 
-    def complete(self, job: Job, state: S) -> S:
+    def complete[S](self, job: Job, state: S) -> S:
         done, steps = False, _FIRST_TURN // job.step_size() + 1.0
         while not done:
             started = time.perf_counter()
@@ -132,13 +130,13 @@ class _Eager(Runner):
             steps = min(max(steps * growth, 1), _ALL_STEPS)
         return state
 
-    def repeat(self, body: Callable[[S], tuple[S, Array]], state: S) -> S:
+    def repeat[S](self, body: Callable[[S], tuple[S, Array]], state: S) -> S:
         state, again = body(state)
         while again:
             state, again = body(state)
         return state
 
-    def when(self, flag: Array, body: Callable[[S], S], state: S, seldom: bool = False) -> S:
+    def when[S](self, flag: Array, body: Callable[[S], S], state: S, seldom: bool = False) -> S:
         return body(state) if flag else state
 
 
@@ -156,11 +154,11 @@ class _Rehearsal(Runner):
             self.pool.submit(self.started[program].compile)
         return self.started[program].out_info[0]
 
-    def complete(self, job: Job, state: S) -> S:
+    def complete[S](self, job: Job, state: S) -> S:
         return self.stage(job.advance, state=state, steps=np.int32(0))[0]
 
-    def repeat(self, body: Callable[[S], tuple[S, Array]], state: S) -> S:
+    def repeat[S](self, body: Callable[[S], tuple[S, Array]], state: S) -> S:
         return body(state)[0]
 
-    def when(self, flag: Array, body: Callable[[S], S], state: S, seldom: bool = False) -> S:
+    def when[S](self, flag: Array, body: Callable[[S], S], state: S, seldom: bool = False) -> S:
         return state if seldom else body(state)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +13,6 @@ from jbayes.fast.devices import CPU, GPU
 from jbayes.numerics.arrays import is_traced
 from jbayes.programs import UNOPTIMIZED, Call
 
-R = TypeVar("R")
-
 _FEW_NUMBERS = 4096
 
 
@@ -23,7 +21,7 @@ def _is_array_like(value: Any) -> bool:
     return foreign or type(value) in (list, tuple, range)
 
 
-def verb(*static: str, brief: bool = False) -> Callable[[Callable[..., R]], Callable[..., R]]:
+def verb[R](*static: str, brief: bool = False) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """Make a function compiled, checked by `require`, and accepting lists for arrays.
 
     If it has an argument `device`, that is filled in. Under a transformation the device is not

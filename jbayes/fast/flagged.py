@@ -1,15 +1,13 @@
 """Work on a few flagged rows, at a cost that follows their number."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.numerics.arrays import add_up
 from jbayes.numerics.batching import anywhere
-
-State = TypeVar("State")
 
 #: Fills the spare places in a list of rows. `fetch` reads the last row for it, and `put` drops it.
 NO_ROW = 2**31 - 1
@@ -34,7 +32,9 @@ class Flagged(NamedTuple):
         ends = jnp.cumsum(jnp.where(groups < 0, 0, fetch(counts, groups)))
         return cls(flags, groups, ends, ends[-1])
 
-    def fold(self, function: Callable[[State, Array], State], state: State, size: int) -> State:
+    def fold[State](
+        self, function: Callable[[State, Array], State], state: State, size: int
+    ) -> State:
         """Repeat `state = function(state, rows)` over the flagged rows, `size` at a time."""
         ends = jnp.pad(self.ends, (0, size), constant_values=NO_ROW)
 

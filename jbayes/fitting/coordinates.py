@@ -1,7 +1,7 @@
 """Free coordinates for a model's parameters."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +12,6 @@ from jbayes.families.rules import Rules
 from jbayes.fitting.options import fixed_masks, read_options
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import cast_floats, is_traced
-
-M = TypeVar("M", bound=Model)
 
 
 class Chart:
@@ -51,7 +49,7 @@ class Chart:
         return origin[places], lambda theta: unravel(origin.at[places].set(theta))
 
 
-def unconstrain(
+def unconstrain[M: Model](
     model: M, fixed: dict[str, Any] | None = None
 ) -> tuple[Array, Callable[[Array], M]]:
     """`(theta, build)`: a vector with one entry for each free parameter, and the way to a model.

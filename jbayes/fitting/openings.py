@@ -1,14 +1,12 @@
 """Moving probabilities and rates off the boundaries that EM could never leave."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from jbayes.numerics.parameters import Parameterized
-
-P = TypeVar("P", bound=Parameterized)
 
 
 def zeros_of(given: Parameterized) -> dict[str, Array]:
@@ -17,7 +15,7 @@ def zeros_of(given: Parameterized) -> dict[str, Array]:
     return {path: p.constraint.margin(p.value) == 0 for path, p in parameters}
 
 
-def reopened(
+def reopened[P: Parameterized](
     model: P, margin: Any, held: Mapping[str, Any], changes: Mapping[str, Array] | None = None
 ) -> P:
     """`model` with any `changes`, `margin` away from boundaries. The `held` entries stay."""

@@ -1,6 +1,6 @@
 """The same model under other labels."""
 
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,8 @@ from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type
 from jbayes.numerics.checks import require
 from jbayes.verbs import verb
 
-M = TypeVar("M", bound=Model | Fit)
 
-
-def relabel(subject: M, order: Array) -> M:
+def relabel[M: Model | Fit](subject: M, order: Array) -> M:
     """Component i of the result is component `order[i]` of a model, or of a fit and its options."""
     model = _model_of(subject)
     parameters = model.parameters()
@@ -81,7 +79,7 @@ def best_match(model: Model, to: Model, rules: Rules) -> Array:
 
 
 @verb()
-def sort(model: M, by: ArrayLike) -> M:
+def sort[M: Model | Fit](model: M, by: ArrayLike) -> M:
     """Relabel so that `by`, which has one value for each component, ascends. It takes a fit too.
 
     >>> model = jb.Mixture(jb.Poisson([9.0, 2.0]), weights=[0.25, 0.75])
@@ -98,7 +96,7 @@ def sort(model: M, by: ArrayLike) -> M:
 
 
 @verb()
-def align(model: M, to: Model | Fit) -> M:
+def align[M: Model | Fit](model: M, to: Model | Fit) -> M:
     """Relabel `model` so that each component lies nearest to the same one of `to`.
 
     Either may be a fit.

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ from jax import Array, lax
 
 from jbayes.numerics.arrays import ceiling, even_size, num_rows, take
 from jbayes.numerics.sharding import on_each_device
-
-R = TypeVar("R")
 
 
 @jax.custom_batching.custom_vmap
@@ -25,7 +23,7 @@ def _anywhere_in_batch(size: int, batched: list, flag: Array) -> tuple[Array, bo
     return anywhere(jnp.any(flag)), False
 
 
-def map_in_groups(function: Callable[[Any], R], batch: Any, size: int) -> R:
+def map_in_groups[R](function: Callable[[Any], R], batch: Any, size: int) -> R:
     """`vmap` over at most `size` members at a time. Unlike `lax.map`, it compiles one group."""
     n = num_rows(batch)
     if size == 1:
@@ -38,14 +36,14 @@ def map_in_groups(function: Callable[[Any], R], batch: Any, size: int) -> R:
     return jax.tree.map(lambda leaf: leaf.reshape(members.size, *leaf.shape[2:])[:n], results)
 
 
-def side_by_side(function: Callable[..., R], *batches: Any) -> R:
+def side_by_side[R](function: Callable[..., R], *batches: Any) -> R:
     """`vmap`, except that a batch of one runs as it would alone."""
     if num_rows(batches) > 1:
         return jax.vmap(function)(*batches)
     return jax.tree.map(lambda leaf: leaf[None], function(*take(batches, 0)))
 
 
-def choose(condition: Array, chosen: R, other: R) -> R:
+def choose[R](condition: Array, chosen: R, other: R) -> R:
     """`select` by a branch, which compiles no kernel for each leaf."""
     return lax.cond(condition, lambda: chosen, lambda: other)
 
@@ -74,7 +72,9 @@ class Queue(NamedTuple):
         return queue, queue.group == groups
 
 
-def grouped_under_vmap(function: Callable[..., R], size: int, batch: int = 1) -> Callable[..., R]:
+def grouped_under_vmap[R](
+    function: Callable[..., R], size: int, batch: int = 1
+) -> Callable[..., R]:
     """Make `vmap` run `function` in groups, which stay in cache and wait only for each other.
 
     The function is told the size of the whole `batch`, by that keyword.
@@ -101,7 +101,7 @@ def grouped_under_vmap(function: Callable[..., R], size: int, batch: int = 1) ->
     return grouped
 
 
-def fast_or_exact(safe: Array, fast: Callable[..., R], exact: Callable[..., R], *args: Any) -> R:
+def fast_or_exact[R](safe: Array, fast: Callable[..., R], exact: Callable[..., R], *args: Any) -> R:
     """Run one of two equivalent routes. A batch takes the exact one if any member needs it.
 
     `lax.cond` alone would run both under `vmap`.

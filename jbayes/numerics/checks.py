@@ -8,7 +8,7 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jax import Array, lax
 
 from jbayes.numerics.arrays import is_traced, slice_rows
 from jbayes.numerics.sharding import on_each_device
-
-R = TypeVar("R")
 
 _CHECKED_AT_ONCE = 1 << 18
 _verdicts: contextvars.ContextVar[list | None] = contextvars.ContextVar("verdicts", default=None)
@@ -78,7 +76,7 @@ def all_well() -> Array:
     return functools.reduce(jnp.logical_and, _verdicts.get() or [], jnp.asarray(True))
 
 
-def poison(tree: R, ok: Array) -> R:
+def poison[R](tree: R, ok: Array) -> R:
     """Unless `ok`, turn floats and their derivatives to NaN, integers to -1 and flags to False."""
 
     def spoil(leaf: Any) -> Array:

@@ -5,7 +5,7 @@ from about a million they accept the wrong draws. These are the same methods wit
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,8 @@ from jbayes.numerics.arrays import ArrayLike, einsum, trailing
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.special import as_floats, deviance, stirling_error
 
-T = TypeVar("T")
 
-
-def _rejection(
+def _rejection[T](
     key: Array, attempt: Callable[[Array, Array], tuple[T, Array]], idle: Array, dtype: Any
 ) -> T:
     """Feed `attempt(u, v) -> (result, accepted)` uniform numbers until all entries are accepted.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 #: A way to take the maximum over the first axis.
-Largest = Callable[[Array], Array]
+type Largest = Callable[[Array], Array]
 
 
 def largest(terms: Array) -> Array:

@@ -32,7 +32,7 @@ _ROUGH_TOL = 1e-2
 #: Starts agree if they end within so many nats.
 _AGREEMENT = 5
 
-State = tuple[Model, Rules, Board]
+type State = tuple[Model, Rules, Board]
 
 
 def moves_tried(model: Model) -> int:

@@ -1,7 +1,7 @@
 """What data do to a prior, and what a prior says of data."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,8 @@ from jbayes.priors import Prior
 from jbayes.tables.frames import columns_of, is_table
 from jbayes.verbs import verb
 
-P = TypeVar("P", bound=Prior)
 
-
-def update(
+def update[P: Prior](
     prior: P, x: ArrayLike, *, family: Family | None = None, sample_weight: ArrayLike = None
 ) -> P:
     """The posterior, p(theta | x), proportional to p(theta) prod_i p(x_i | theta)^weight_i.
@@ -44,7 +42,7 @@ def update(
     return _call(_update, prior, x, family, sample_weight)
 
 
-def update_sequentially(
+def update_sequentially[P: Prior](
     prior: P, x: ArrayLike, *, family: Family | None = None, sample_weight: ArrayLike = None
 ) -> P:
     """Every p(theta | x_0, ..., x_i), as one prior whose first axis is i. Takes what `update` does.

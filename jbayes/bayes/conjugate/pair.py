@@ -20,7 +20,7 @@ from jbayes.numerics.struct import Struct
 from jbayes.priors import Prior
 
 #: Adds up a function of rows over the weighted data.
-SumRows = Callable[[Callable[[Array], Array]], Array]
+type SumRows = Callable[[Callable[[Array], Array]], Array]
 
 
 class Pair(Struct):
