@@ -26,6 +26,11 @@ class Excerpt(NamedTuple):
     #: None, or two rows that differ in each column that is not constant in all the data.
     extremes: Any = None
 
+    def members(self, labels: Array, size: int) -> Array:
+        """`(size, N)`: each row's weight, under its label."""
+        own = labels[None] == jnp.arange(size, dtype=labels.dtype)[:, None]
+        return jnp.where(own, self.weight, 0)
+
 
 def excerpt_size(model: Model) -> int:
     return max(5120, 32 * model.size)

@@ -18,7 +18,7 @@ from jbayes.fitting.excerpts import Excerpt, take_excerpt
 from jbayes.fitting.openings import reopened
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import matmul, rows_last, take, where_rows
-from jbayes.numerics.batching import map_in_groups
+from jbayes.numerics.batching import choose, map_in_groups
 from jbayes.numerics.logspace import divide, log, normalize
 from jbayes.numerics.parameters import prefixed
 from jbayes.numerics.sharding import rows_by_mass
@@ -75,27 +75,43 @@ class Moves(NamedTuple):
         scores = self.model.family.score_block(rows_last(rows.x), self._route)
         heirs = _heirs(scores + log(counts)[:, None], posterior)
         splits, mergers = self._offers(rows, posterior, scores, counts, heirs)
-
         mergers = self._or_dropped(mergers, posterior, rows.weight, heirs)
 
-        removable = self.movable & ~self._labelled(rows)
+        removable = self.movable & ~(self._labelled(rows) > 0).any(axis=1)
         gains = jnp.where(self.movable & (counts > 0), splits.gain, -jnp.inf)
         losses = jnp.where(removable & (mergers.gain > -jnp.inf), -mergers.gain, jnp.inf)
         plans, count = plan_swaps(gains, losses, heirs, _SLACK * stands_for, most)
         moved = jax.vmap(lambda plan: self._moved(plan, splits, mergers, heirs, counts))(plans)
         best_case = gains + self._noise(splits), losses - self._noise(mergers)
         spare = (losses < overfit(self.model.family) * mergers.scale).any()
-        return Proposals(moved, count, spare | (best_case[0].max() > best_case[1].min()))
+        found = Proposals(moved, count, spare | (best_case[0].max() > best_case[1].min()))
+        return found if rows.labels is None else self._with_trade(found, rows, scores, counts)
 
     @property
     def _route(self) -> Route:
         return self.model.route(self.data, self.device)
 
     def _labelled(self, rows: Excerpt) -> Array:
-        if rows.labels is None:
-            return jnp.zeros(self.model.size, bool)
-        own = rows.labels[None] == jnp.arange(self.model.size, dtype=rows.labels.dtype)[:, None]
-        return (own & (rows.weight > 0)[None]).any(axis=1)
+        """`(K, N)`: each row's weight, under its known label."""
+        labels = jnp.full(len(rows.weight), -1) if rows.labels is None else rows.labels
+        return rows.members(labels, self.model.size)
+
+    def _with_trade(
+        self, found: Proposals, rows: Excerpt, scores: Array, counts: Array
+    ) -> Proposals:
+        """First let two components trade places, if each suits the other's labelled rows better."""
+        model, index = self.model, jnp.arange(self.model.size)
+        suits = matmul(self._labelled(rows), jnp.maximum(scores, -1e20).T)
+        gains = suits - jnp.diagonal(suits)[:, None]
+        gains = jnp.where(self.movable[:, None] & self.movable[None], gains + gains.T, 0)
+        one, other = jnp.divmod(gains.argmax(), model.size)
+        order, pays = index.at[one].set(other).at[other].set(one), gains.max() > 0
+        values = {k: p.value[order] for k, p in model.family.parameters().items() if not p.shared}
+        flow = jnp.eye(model.size, dtype=counts.dtype)[order]
+        traded = self._changed(values, model.regrouped_law(flow, counts, index < 0))
+        candidates = jnp.concatenate([traded[None], found.candidates[:-1]])
+        count = jnp.minimum(found.promising + 1, len(candidates))
+        return choose(pays, Proposals(candidates, count, pays), found)
 
     def _noise(self, offer: Offer) -> Array:
         """How far a sample may put a gain off by chance."""
@@ -185,9 +201,11 @@ class Moves(NamedTuple):
         given_away = jnp.where(split, splits.share, 0)[:, None]
         merged = jnp.where(removed[:, None], leaves_to, eye)
         flow = matmul(merged, eye + given_away * (gives_to - eye))
-        law = model.regrouped_law(flow, counts, split)
-        changes = prefixed(model.family_field, values) | law
-        return reopened(model, _OPENING, self.held, changes).as_vector()
+        return self._changed(values, model.regrouped_law(flow, counts, split))
+
+    def _changed(self, family_values: dict[str, Array], law: dict[str, Array]) -> Array:
+        changes = prefixed(self.model.family_field, family_values) | law
+        return reopened(self.model, _OPENING, self.held, changes).as_vector()
 
 
 def _heirs(log_joint: Array, posterior: Array) -> Array:

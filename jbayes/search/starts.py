@@ -175,9 +175,7 @@ class Starts(NamedTuple):
         return Route(self.device, self.data.complete)
 
     def _members(self, labels: Array) -> Array:
-        """`(K, N)`: each row's weight, under its label."""
-        own = labels[None] == jnp.arange(self.model.size, dtype=labels.dtype)[:, None]
-        return jnp.where(own, self.excerpt.weight, 0)
+        return self.excerpt.members(labels, self.model.size)
 
     def _fitted_to(self, members: Array, rules: Rules) -> Family:
         def gather(family: Family) -> tuple[Any, None]:
@@ -194,7 +192,7 @@ class Starts(NamedTuple):
     ) -> Array:
         """Share the `concerned` rows out by seeds among them, each to an `allowed` component."""
         weights = jnp.where(concerned, self.excerpt.weight, 0)
-        seeds = seeds_from(uniforms.seeds, columns, weights, self.device)
+        seeds = self._anchored(seeds_from(uniforms.seeds, columns, weights, self.device), columns)
         return jnp.where(allowed, squared_distances(seeds, columns), jnp.inf).argmin(axis=0)
 
     def _partition(self, index: Array, uniforms: _Uniforms, columns: Array) -> Array:
@@ -203,12 +201,8 @@ class Starts(NamedTuple):
         # With one candidate for each centre, the seeding is no longer greedy.
         seeds = jnp.where(kind.steps == 0, uniforms.seeds[:, :1], uniforms.seeds)
         centers = seeds_from(seeds, columns, self.excerpt.weight, self.device)
-
-        steps = kind.steps.astype(jnp.int32)
-        if self.excerpt.labels is not None:
-            centers = _anchored(centers, self._members(self.excerpt.labels), columns)
-            steps = 0 * steps
-        labels = self._clustered(centers, columns, steps)
+        steps = kind.steps.astype(jnp.int32) * (self.excerpt.labels is None)
+        labels = self._clustered(self._anchored(centers, columns), columns, steps)
         if getattr(self.model, "transition", None) is None or self.excerpt.labels is not None:
             return labels
         # A given chain may run one way, so some starts number the states by time.
@@ -217,6 +211,17 @@ class Starts(NamedTuple):
         rank = jnp.argsort(jnp.argsort(divide(matmul(members, progress), members.sum(axis=1))))
         by_time = jnp.where(index != 1, rank[labels], (len(rank) * progress).astype(rank.dtype))
         return jnp.where((index < 2) | (index % 3 == 0), by_time.astype(labels.dtype), labels)
+
+    def _anchored(self, seeds: Array, columns: Array) -> Array:
+        """The means of the labelled classes; for the others, the seeds farthest from those."""
+        if self.excerpt.labels is None:
+            return seeds
+        known = self._members(self.excerpt.labels)
+        mass = known.sum(axis=1, keepdims=True)
+        means, labelled = divide(matmul(known, columns.T), mass), mass > 0
+        apart = jnp.where(labelled, squared_distances(means, seeds.T), jnp.inf).min(axis=0)
+        spare = seeds[jnp.argsort(-apart)][jnp.cumsum(~labelled[:, 0]) - 1]
+        return jnp.where(labelled, means, spare)
 
     def _clustered(self, centers: Array, columns: Array, steps: Array) -> Array:
         """The labels after so many steps of k-means. Many clusters first get its moves."""
@@ -257,12 +262,3 @@ def _untied(family: Family, drawn: dict[str, Array], tied: Array, rules: Rules) 
             moved = constraint.from_root(constraint.root(drawn[path]), value, held)
             values[path] = where_rows(tied, jnp.where(held, value, moved), value)
     return values
-
-
-def _anchored(seeds: Array, known: Array, columns: Array) -> Array:
-    """The means of the labelled classes; for the other classes, the seeds farthest from those."""
-    mass = known.sum(axis=1, keepdims=True)
-    means, labelled = divide(matmul(known, columns.T), mass), mass > 0
-    apart = jnp.where(labelled, squared_distances(means, seeds.T), jnp.inf).min(axis=0)
-    spare = seeds[jnp.argsort(-apart)][jnp.cumsum(~labelled[:, 0]) - 1]
-    return jnp.where(labelled, means, spare)

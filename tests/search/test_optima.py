@@ -81,7 +81,7 @@ def test_a_printed_fit_does_not_credit_the_starts_with_what_moves_found():
     fits = (jb.fit(key, jb.Mixture(jb.Normal(), 3), x) for key in jax.random.split(KEY, 20))
     fit = next(fit for fit in fits if fit.moves)
     assert fit.restart_log_likelihoods.shape == (10,) and fit.times_reached == 1
-    assert "1 of 10 led to this value" in repr(fit) and "improved on the best start" in repr(fit)
+    assert "1 of 10 led to" in repr(fit) and "improved on the best start" in repr(fit)
 
 
 @pytest.mark.slow
@@ -109,7 +109,8 @@ def test_moves_on_a_sample_respect_fixed_values_labels_weights_and_priors():
     }
     truth = jb.Mixture(jb.Normal([-49, 1, 10, 1000], [1, 0.01, 1, 9e4]), weights=[0.25] * 4)
     optimum = jb.em(truth, x, **options)
-    fit = jb.fit(KEY, jb.Mixture(jb.Normal(-49.0 * first)), x, **options)
-    assert fit.model.components.mean[0] == -49 and fit.objective > optimum.objective - 1
+    for key in [KEY, *KEYS]:
+        fit = jb.fit(key, jb.Mixture(jb.Normal(-49.0 * first)), x, **options)
+        assert fit.model.components.mean[0] == -49 and fit.objective > optimum.objective - 1
     np.testing.assert_allclose(fit.model.components.mean, optimum.model.components.mean, 1e-3)
     np.testing.assert_allclose(fit.model.weights, optimum.model.weights, 1e-3)

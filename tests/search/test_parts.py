@@ -19,10 +19,11 @@ def test_a_sample_has_the_worst_rows_and_estimates_the_log_likelihood(kind):
     x[[5, 20_000]] = 300, 200
     data = jb.sequences(x, lengths=[10, 25_000, 14_990]) if kind is hmm else x
     model, intake = receive(model, data)
+    all_rows = jax.device_put(intake.data)
 
     def estimate(key):
         guide = Guide(model, jax.numpy.full(2, 2e4), True)
-        sample = draw_sample(key, intake.data.cleaned(model.dtype), 2048, guide, CPU)
+        sample = draw_sample(key, all_rows.cleaned(model.dtype), 2048, guide, CPU)
         return sample.x, model.e_step(sample, CPU)(model).log_likelihood
 
     rows, estimates = jax.jit(lambda keys: jax.lax.map(estimate, keys))(jax.random.split(KEY, 20))
