@@ -65,7 +65,7 @@ class Problem(NamedTuple):
     @property
     def spread(self) -> np.ndarray:
         """The unit variances or covariances that a normal family starts from."""
-        k, d = self.location.shape
+        k, d = self.location.shape[:2]
         unit = {"full": np.tile(np.eye(d), (k, 1, 1)), "tied": np.eye(d), "spherical": np.ones(k)}
         return unit.get(self.spec.family, np.ones((k, d))).astype(self.x.dtype)
 
