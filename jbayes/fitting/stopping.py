@@ -8,7 +8,7 @@ reached geometrically, and the data's units do not matter.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jbayes.families.rules import Rules
 from jbayes.latent.model import Model
@@ -93,9 +93,14 @@ class Pace(NamedTuple):
         return Pace(move.change, move.size, self.follows, horizon, milestone), arrived
 
 
+def _at(trace: Array, step: Array) -> Array:
+    """The objective at a step, or at the first if that is negative."""
+    return lax.dynamic_index_in_dim(trace, step, keepdims=False, allow_negative_indices=False)
+
+
 def cannot_win(trace: Array, steps: Array, rival: Array) -> Array:
     """Whether a run has slowed down too far below its rival, or has come to rest beside it."""
-    now, lately, earlier = (trace[jnp.maximum(steps - back, 0)] for back in (0, 3, _STRETCH))
+    now, lately, earlier = (_at(trace, steps - back) for back in (0, 3, _STRETCH))
     gap, noise = rival - now, 1.5 * rounding(now)
     hopeless, rests = _PATIENCE * (now - earlier) < gap, now - lately < (_TIE + noise) / 4
     return (steps >= 3) & (gap > -noise) & jnp.where(gap > _TIE + noise, hopeless, rests)
@@ -103,6 +108,6 @@ def cannot_win(trace: Array, steps: Array, rival: Array) -> Array:
 
 def gains_little(trace: Array, steps: Array, slight: Array, rival: Array) -> Array:
     """Whether the last steps gained less than `slight`, or little of what its rival is ahead."""
-    now, lately = trace[steps], trace[jnp.maximum(steps - 3, 0)]
+    now, lately = _at(trace, steps), _at(trace, steps - 3)
     wanted = jnp.fmax(slight, (rival - now) / _SHORT_PATIENCE)
     return (slight > 0) & (steps >= 3) & (now - lately < wanted)

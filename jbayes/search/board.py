@@ -100,7 +100,8 @@ class Board(NamedTuple):
         self, old: Standing, first: Array, runs: Outcome, counts: Array, merits: Array, clear: Array
     ) -> Standing:
         """The standing after the candidates from number `first`. A move has to win by `clear`."""
-        winner, starts = merits.argmax().astype(jnp.int32), self.wants.starts
+        winner = merits.argmax().astype(jnp.int32) if len(merits) > 1 else 0
+        starts = self.wants.starts
         best, first = take(runs, winner), self.started + first
         ends = jnp.where(starts, with_rows(old.ends, runs.log_likelihood, first), old.ends)
         ends = jnp.where(self.wants.sample, old.carried_to(best.log_likelihood), ends)

@@ -131,9 +131,10 @@ class Race(EM):
 
         def work(group: Array, runs: Run, standing: Standing, steps: Array) -> tuple:
             def one(run: Run) -> tuple[Run, Array, Outcome]:
+                pause = run.iterations + steps
                 run = stepper.iterate(e_step, run, steps, standing.merit)
                 outcome = judge(stepper.model, run, stepper.rules, tally, self.active)
-                return run, run.is_over(stepper.tol, standing.merit), outcome
+                return run, run.iterations < pause, outcome
 
             settled = board.wants.moves & standing.improved
             wanted = (group * size + jnp.arange(size) < board.count) & ~settled

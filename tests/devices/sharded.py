@@ -49,6 +49,8 @@ JOBS = {
     "kmeans": (lambda x: jb.kmeans.fit(key(), x, 2, restarts=1, tol=0), ROWS),
     "experiments": (jax.vmap(lambda x: jb.em(MIXTURE, x, **STEPS)), BATCH),
 }
+#: The rows of a search's largest sample, which every device gets. Floors come from 5,120 rows.
+SAMPLES = {"mixture": 65_536, "kmeans": 8192}
 
 
 def largest_exchange(text):
@@ -70,9 +72,8 @@ def main(axes, names):
     for name in names.split(","):
         verb, *arrays = JOBS[name]
         spread = [jax.make_array_from_callback(a.shape, sharding, a.__getitem__) for a in arrays]
-        # Starts and floors come from a sample of 5,120 rows, which every device gets.
         moved = largest_exchange(jax.jit(verb).lower(*spread).compile().as_text())
-        assert moved <= 2 * 5120, f"{name} exchanges {moved} numbers"
+        assert moved <= 2 * SAMPLES.get(name, 5120), f"{name} exchanges {moved} numbers"
         found, right = (essentials(verb(*data)) for data in (spread, arrays))
         for ours, theirs in zip(*map(jax.tree.leaves, (found, right)), strict=True):
             for shard in ours.addressable_shards:
