@@ -58,7 +58,9 @@ def _solve(puzzle: Puzzle, seed: int, peer: str | None) -> tuple[bool, bool | No
     if peer is None:
         return reaches(ours, best), None
     try:
-        theirs = _finished(problem, _peers_fit(peer, problem))
+        with jax.enable_x64():  # Without it, the peers often fail.
+            precise = problem._replace(x=problem.x.astype(float))
+            theirs = _finished(precise, _peers_fit(peer, precise))
     except (ValueError, TypeError) as error:
         print(f"{puzzle}: {peer} failed: {error}", file=sys.stderr)
         theirs = -np.inf
@@ -70,13 +72,10 @@ def _finished(problem: Problem, start: Any) -> float:
 
 
 def _peers_fit(peer: str, problem: Problem) -> Any:
-    """As a model of jbayes. The peer works in float64, without which it often fails."""
-    module = importlib.import_module(f"benchmarks.libraries.{peer}")
-    fitted = module.fit(problem._replace(x=problem.x.astype(float)), starts=10).run()
+    """As a model of jbayes."""
+    fitted = importlib.import_module(f"benchmarks.libraries.{peer}").fit(problem, starts=10).run()
     if peer != "stepmix":
-        with jax.enable_x64():
-            model = from_sklearn(fitted) if peer == "sklearn" else from_hmmlearn(fitted[1])
-            return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), model)
+        return from_sklearn(fitted) if peer == "sklearn" else from_hmmlearn(fitted[1])
     found = fitted.get_parameters()
     location = found["measurement"]["pis"].reshape(problem.location.shape)
     return jbayes.model_with(problem._replace(location=location, weights=found["weights"]), None)

@@ -72,8 +72,9 @@ def main(axes, names):
     for name in names.split(","):
         verb, *arrays = JOBS[name]
         spread = [jax.make_array_from_callback(a.shape, sharding, a.__getitem__) for a in arrays]
-        moved = largest_exchange(jax.jit(verb).lower(*spread).compile().as_text())
-        assert moved <= 2 * SAMPLES.get(name, 5120), f"{name} exchanges {moved} numbers"
+        if jax.process_count() == 1:  # Several would compile the same program.
+            moved = largest_exchange(jax.jit(verb).lower(*spread).compile().as_text())
+            assert moved <= 2 * SAMPLES.get(name, 5120), f"{name} exchanges {moved} numbers"
         found, right = (essentials(verb(*data)) for data in (spread, arrays))
         for ours, theirs in zip(*map(jax.tree.leaves, (found, right)), strict=True):
             for shard in ours.addressable_shards:

@@ -23,11 +23,12 @@ def test_a_sample_has_the_worst_rows_and_estimates_the_log_likelihood(kind):
 
     def estimate(key):
         guide = Guide(model, jax.numpy.full(2, 2e4), True)
-        sample = draw_sample(key, all_rows.cleaned(model.dtype), 2048, guide, CPU)
+        sample = draw_sample(key, all_rows.cleaned(model.dtype), 8192, guide, CPU)
         return sample.x, model.total(sample, CPU)
 
     rows, estimates = jax.jit(lambda keys: jax.lax.map(estimate, keys))(jax.random.split(KEY, 20))
-    assert (rows == 300).any(axis=1).all() and (rows == 200).any(axis=1).all()
+    for worst in [300] if kind is hmm else [300, 200]:  # Stretches are far fewer than rows.
+        assert (rows == worst).any(axis=1).all()
     np.testing.assert_allclose(estimates.mean(), jb.log_likelihood(model, data), rtol=0.01)
 
 
