@@ -47,6 +47,11 @@ def overfit(family: Family) -> float:
     return count_parameters(family)[0] / 2 + 10
 
 
+def fewest_rows(family: Family) -> float:
+    """A component with fewer rows may owe its fit to their lying close together by chance."""
+    return 2 * math.sqrt(count_parameters(family)[0]) + 3
+
+
 def rungs(model: Model, rows: int, moves: bool) -> list[Rung]:
     """No rungs if the data have too few `rows` to be sampled."""
 
@@ -60,10 +65,8 @@ def rungs(model: Model, rows: int, moves: bool) -> list[Rung]:
 
     if not (first := sample(_rows_for_starts(model))):
         return []
-    ladder, second = (
-        [Rung(first, starts=True, slight=1.0, clear=model.size / 8)],
-        max(2 * first, _FOR_MOVES),
-    )
+    ladder = [Rung(first, starts=True, slight=1.0, clear=model.size / 8)]
+    second = max(2 * first, _FOR_MOVES)
     if moves and sample(second):
         closer = for_moves(_CLOSER * second)._replace(settles_doubt=True)
         ladder += [for_moves(second)._replace(samples=2), closer]

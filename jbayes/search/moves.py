@@ -24,7 +24,7 @@ from jbayes.numerics.parameters import prefixed
 from jbayes.numerics.sharding import rows_by_mass
 from jbayes.numerics.swaps import plan_swaps
 from jbayes.search.cuts import cuts
-from jbayes.search.ladder import count_parameters, overfit
+from jbayes.search.ladder import count_parameters, fewest_rows, overfit
 from jbayes.search.pairs import Group, Regrouping, pick_components
 from jbayes.search.views import windows
 
@@ -166,10 +166,8 @@ class Moves(NamedTuple):
         )
         scale = divide((group.weights**2).sum(), group.weights.sum() * jnp.minimum(group.rate, 1))
         own = {k: p.value for k, p in pair.family.parameters().items() if not p.shared}
-        # Some few rows always happen to lie close together, so a tiny half has to earn more.
-        entries = count_parameters(family)[0]
-        tiny = pair.fewest_rows < 2 * entries**0.5 + 3
-        gain -= jnp.where(tiny & ~merges, (entries + 12) * scale, 0)
+        tiny = (pair.fewest_rows < fewest_rows(family)) & ~merges  # It has to earn more.
+        gain -= jnp.where(tiny, (count_parameters(family)[0] + 12) * scale, 0)
         gain = jnp.where(jnp.isfinite(gain), gain, -jnp.inf)
         return Offer(own, pair.shares[1], gain, scale)
 

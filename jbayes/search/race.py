@@ -24,6 +24,7 @@ from jbayes.numerics.status import Status
 from jbayes.numerics.struct import static
 from jbayes.search.board import Board, Course, Standing
 from jbayes.search.humps import are_single_humps
+from jbayes.search.ladder import fewest_rows
 from jbayes.search.moves import Moves
 from jbayes.search.starts import Starts, is_located
 
@@ -121,9 +122,11 @@ class Race(EM):
 
     def proceed(self, stepper: Stepper, board: Board, steps: Array) -> tuple[Board, Array]:
         tally = self.data.tally(stepper.model.dtype)
-        rough, slight = self.course.slight > 0, self.course.slight * self.stands_for(tally)
-        clear = self.course.clear * self.stands_for(tally)
+        rough, unit = self.course.slight > 0, self.stands_for(tally)
+        slight, clear = self.course.slight * unit, self.course.clear * unit
         stepper = stepper._replace(tol=jnp.maximum(self.tol, rough * _ROUGH_TOL), slight=slight)
+        luck = jnp.where(rough & board.wants.starts, clear, 0)
+        tiny = jnp.where(self.active, fewest_rows(stepper.model.family) * unit, 0)
         e_step, size = stepper.e_step(self.data, self.together), self.together
 
         def start(vector: Array, wanted: Array) -> Run:
@@ -136,15 +139,18 @@ class Race(EM):
                 outcome = judge(stepper.model, run, stepper.rules, tally, self.active)
                 return run, run.iterations < pause, outcome
 
-            settled = board.wants.moves & standing.improved
-            wanted = (group * size + jnp.arange(size) < board.count) & ~settled
-            fresh = side_by_side(start, slice_rows(board.candidates, group * size, size), wanted)
+            first, settled = group * size, board.wants.moves & standing.improved
+            number = first + jnp.arange(size)
+            wanted = (number < board.count) & ~settled
+            fresh = side_by_side(start, slice_rows(board.candidates, first, size), wanted)
             runs, over, outcomes = side_by_side(one, choose(runs.iterations[0] < 0, fresh, runs))
-            later = board.wants.starts & (board.started + group * size + jnp.arange(size) > 0)
-            merits = merit(outcomes, tally.weight) - later * rough * clear
-            found = board.ranked(standing, group * size, outcomes, runs.best.counts, merits, clear)
+            # On a sample, a later start may win by luck, and more so with each tiny component.
+            lucky = (board.started + number > 0) * (1 + (runs.best.counts < tiny[None]).sum(axis=1))
+            merits = merit(outcomes, tally.weight) - lucky * luck
+            found = board.ranked(standing, first, outcomes, runs.best.counts, merits, clear)
             unstarted = runs._replace(iterations=jnp.full_like(runs.iterations, -1))
-            return runs, over.all(), choose(over.all(), found, standing), unstarted
+            over = over.all()
+            return runs, over, choose(over, found, standing), unstarted
 
         queue, done = board.queue.work_through(work, ceiling(board.count, size), steps)
         board = board._replace(queue=queue)
