@@ -31,7 +31,7 @@ device_description_str:"NVIDIA H100 80GB HBM3"
 def compiled(function, *arguments):
     """The program for an H100. A tuple among the arguments is the shape of an array of floats."""
     card = topologies.get_topology_desc(platform="cuda", target_config=CARD, topology="1x1x1")
-    there = jax.sharding.SingleDeviceSharding(card.devices[0])
+    there = jax.sharding.make_single_device_sharding(card.devices[0])
 
     def placeholder(leaf):
         shape, dtype = (leaf, np.float32) if type(leaf) is tuple else (leaf.shape, leaf.dtype)
