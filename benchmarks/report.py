@@ -56,6 +56,12 @@ def cell(outcome: Outcome, units: int) -> str:
 
 
 def geometric_means(results: Sequence[Result]) -> str:
+    """One for the searches, and one for the races over the same steps."""
+    tables = ([r for r in results if r.case.searches is searches] for searches in (True, False))
+    return "\n\n".join(filter(None, map(_geometric_mean, tables)))
+
+
+def _geometric_mean(results: Sequence[Result]) -> str:
     """Over the races with a peer: not those against the clock, or against jbayes itself."""
     groups = defaultdict(list)
     for result in results:
