@@ -7,7 +7,7 @@ import numpy as np
 
 from jbayes import chain, conjugate, crp, dp
 from jbayes.data.reading import read
-from jbayes.families import Family, Multinomial, MultivariateNormal, Normal, Product
+from jbayes.families import Family, Multinomial, MultivariateNormal, Normal
 from jbayes.fitting.result import Fit
 from jbayes.latent.markov import HMM
 from jbayes.latent.mixture import Mixture
@@ -83,9 +83,9 @@ def density(
 
 def _margins(family: Family, name: str | None = None) -> dict[Any, Family]:
     """For each column's name, the family that scores it."""
-    if not isinstance(family, Product):
+    if not (parts := family.by_name()):
         return dict.fromkeys(family.columns or [name], family)
-    return {k: f for key, part in family.parts.items() for k, f in _margins(part, key).items()}
+    return {k: f for key, part in parts.items() for k, f in _margins(part, key).items()}
 
 
 def _shown(margins: dict, x: Any, column: str | None) -> list:

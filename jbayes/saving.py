@@ -29,6 +29,8 @@ _FORMAT, _VERSION, _DESCRIPTION = "jbayes", 2, "description.json"
 _PUBLIC = """
     Bernoulli Binomial Categorical Multinomial MultivariateNormal Normal Poisson Product
     SphericalNormal TiedNormal Mixture HMM DPMixture Fit Selection GradientCheck Encoding Sequences
+    Beta Gamma LogNormal MultivariateStudentT NegativeBinomial StudentT Submixture VonMises
+    ZeroInflated
     priors.Beta priors.Dirichlet priors.Gamma priors.NormalInverseGamma priors.NormalInverseWishart
     priors.MeanAndVariance priors.MeanAndCovariance hmm.Belief hmm.Forecast kmeans.Clustering
     crp.Estimate decision.Estimate dp.Posterior dp.Clusters dp.ClusterCounts
@@ -245,10 +247,12 @@ def _read(members: _Members) -> Any:
 
 
 def _from_version_1(name: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Its fits made no moves, and drew no sample."""
+    """Its fits made no moves, drew no sample and tied nothing."""
     if name != "Fit":
         return fields
-    return fields | dict.fromkeys(("moves", "sampled_rows"), 0 * fields["iterations"])
+    return (
+        fields | dict.fromkeys(("moves", "sampled_rows"), 0 * fields["iterations"]) | {"tied": {}}
+    )
 
 
 def _static_defaults(cls: Any) -> dict[str, Any]:

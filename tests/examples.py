@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 import jbayes as jb
+from tests.oracles import law_of
 
 KEY = jax.random.key(0)
 TEXTBOOK = {"tol": 0, "accelerate": False}
@@ -23,6 +24,21 @@ FAMILIES = {
     "full": jb.MultivariateNormal(MEANS, COVARIANCES),
     "tied": jb.TiedNormal(MEANS, COVARIANCES[0]),
     "product": jb.Product(rt=jb.Normal([0.0, 3.0], [1.0, 0.5]), hit=jb.Bernoulli([0.3, 0.8])),
+}
+
+#: Families for skewed, bounded, overdispersed, heavy-tailed, circular and compound data.
+SHAPED = {
+    "gamma": jb.Gamma(mean=[1.0, 12.0], shape=[1.5, 8.0]),
+    "log-normal": jb.LogNormal(MEANS, [[1.0, 2.0], [0.5, 0.7]]),
+    "beta": jb.Beta(mean=[0.2, 0.8], precision=[6.0, 20.0]),
+    "negative binomial": jb.NegativeBinomial([[3.0, 40.0], [30.0, 4.0]], [[2.0, 5.0], [4.0, 1.0]]),
+    "student": jb.StudentT([0.0, 9.0], [1.0, 1.5], [3.0, 4.0]),
+    "multivariate student": jb.MultivariateStudentT(3 * MEANS, COVARIANCES, [3.0, 4.0]),
+    "von mises": jb.VonMises([3.1, 0.5], [8.0, 4.0]),
+    "zero-inflated": jb.ZeroInflated(jb.Poisson([[2.0, 9.0], [12.0, 3.0]]), probs=[[0.3, 0.2]] * 2),
+    "submixture": jb.Submixture(
+        jb.Normal([-9.0, 3.0, -3.0, 9.0], [1.0, 0.5, 0.7, 1.2]), 2, weights=[[0.4, 0.6], [0.5, 0.5]]
+    ),
 }
 
 #: Three symbols from two states.
@@ -58,10 +74,17 @@ def _rows(rng, family, z, gaps):
     if isinstance(family, jb.Product):
         return {name: _rows(rng, part, z, gaps) for name, part in family.parts.items()}
     p = {name: np.asarray(value, float) for name, value in family.values().items()}
-    if isinstance(family, jb.MultivariateNormal):
-        d = p["mean"].shape[1]
-        factors = np.linalg.cholesky(np.broadcast_to(p["covariance"], (2, d, d)))
-        x = p["mean"][z] + np.einsum("nij,nj->ni", factors[z], rng.normal(size=(len(z), d)))
+    if isinstance(family, jb.Submixture):
+        part = (rng.random((len(z), 1)) > p["weights"].cumsum(1)[z, :-1]).sum(1)
+        return _rows(rng, family.parts, z * family.num_parts + part, gaps)
+    if isinstance(family, jb.ZeroInflated):
+        x = _rows(rng, family.family, z, 0)
+        x = np.where(rng.random(x.shape) < p["probs"][z], 0, x)
+    elif isinstance(family, jb.MultivariateNormal | jb.MultivariateStudentT):
+        mean, matrices, *df = p.values()
+        factors = np.linalg.cholesky(np.broadcast_to(matrices, (*mean.shape, mean.shape[1])))
+        x = np.einsum("nij,nj->ni", factors[z], rng.normal(size=mean[z].shape))
+        x = mean[z] + (x / np.sqrt(rng.chisquare(df[0][z]) / df[0][z])[:, None] if df else x)
     elif isinstance(family, jb.Normal):
         spread = p["variance"][:, None] if p["variance"].ndim < p["mean"].ndim else p["variance"]
         x = rng.normal(p["mean"][z], np.sqrt(spread[z]))
@@ -71,8 +94,10 @@ def _rows(rng, family, z, gaps):
         probs = p["probs"] / p["probs"].sum(-1, keepdims=True)
         x = rng.multinomial(int(getattr(family, "trials", 1)), probs[z])
         x = x.argmax(-1) if isinstance(family, jb.Categorical) else x
-    else:
+    elif "probs" in p:
         x = rng.binomial(np.asarray(getattr(family, "trials", 1), int), p["probs"][z])
+    else:
+        x = law_of(family.with_values({k: v[z] for k, v in p.items()})).rvs(random_state=rng)
     return np.where(rng.random(x.shape) < gaps, np.nan, x).astype(np.float32)
 
 

@@ -22,10 +22,13 @@ def log_emissions(family, x):
     """`(N, K)` log-probabilities by SciPy, with missing cells left out."""
     if isinstance(family, jb.Product):
         return sum(log_emissions(part, x[name]) for name, part in family.parts.items())
+    if isinstance(family, jb.Submixture):
+        scores = log_emissions(family.parts, x).reshape(-1, *family.weights.shape)
+        return special.logsumexp(scores + logs(family.weights), axis=2)
     x = wide(x)
     p = {name: wide(value) for name, value in family.values().items()}
     k = len(next(iter(p.values())))
-    if isinstance(family, jb.MultivariateNormal | jb.Multinomial):
+    if isinstance(family, jb.MultivariateNormal | jb.MultivariateStudentT | jb.Multinomial):
         patterns, which = np.unique(~np.isnan(x), axis=0, return_inverse=True)
         result = np.zeros((len(x), k))
         for (i, seen), j in itertools.product(enumerate(patterns), range(k)):
@@ -34,24 +37,53 @@ def log_emissions(family, x):
                 share = p["probs"][j, seen] / p["probs"][j, seen].sum()
                 terms = special.xlogy(rows, share) - special.gammaln(rows + 1)
                 result[which == i, j] = special.gammaln(rows.sum(1) + 1) + terms.sum(1)
+            elif seen.any() and "df" in p:
+                scale = p["scale"][j][seen][:, seen]
+                law = stats.multivariate_t(p["location"][j, seen], scale, p["df"][j])
+                result[which == i, j] = law.logpdf(rows)
             elif seen.any():
                 covariance = np.broadcast_to(p["covariance"], (k, len(seen), len(seen)))[j]
                 law = stats.multivariate_normal(p["mean"][j, seen], covariance[seen][:, seen])
                 result[which == i, j] = law.logpdf(rows)
         return result
     cells, gaps = np.nan_to_num(x)[:, None], np.isnan(x)[:, None]
-    if isinstance(family, jb.Normal):
-        variance = (
-            p["variance"][:, None] if isinstance(family, jb.SphericalNormal) else p["variance"]
-        )
-        terms = stats.norm.logpdf(cells, p["mean"], np.sqrt(variance))
-    elif isinstance(family, jb.Poisson):
-        terms = stats.poisson.logpmf(cells, p["rate"])
-    elif isinstance(family, jb.Categorical):
-        terms = logs((p["probs"] * (cells[..., None] == np.arange(p["probs"].shape[-1]))).sum(-1))
-    else:
-        terms = stats.binom.logpmf(cells, wide(getattr(family, "trials", 1)), p["probs"])
-    return np.where(gaps, 0, terms).reshape(len(x), k, -1).sum(-1)
+    return np.where(gaps, 0, _cell_scores(family, cells)).reshape(len(x), k, -1).sum(-1)
+
+
+def law_of(family):
+    """SciPy's law for each cell of each component."""
+    first, *others = map(wide, family.values().values())
+    match family:
+        case jb.Normal():
+            return stats.norm(
+                first, np.sqrt(others[0][:, None] if others[0].ndim < first.ndim else others[0])
+            )
+        case jb.Poisson():
+            return stats.poisson(first)
+        case jb.Gamma():
+            return stats.gamma(others[0], scale=first / others[0])
+        case jb.LogNormal():
+            return stats.lognorm(np.sqrt(others[0]), scale=np.exp(first))
+        case jb.Beta():
+            return stats.beta(first * others[0], (1 - first) * others[0])
+        case jb.NegativeBinomial():
+            return stats.nbinom(others[0], others[0] / (others[0] + first))
+        case jb.StudentT():
+            return stats.t(others[1], first, others[0])
+        case jb.VonMises():
+            return stats.vonmises(others[0], first)
+    return stats.binom(wide(getattr(family, "trials", 1)).astype(int), first)
+
+
+def _cell_scores(family, cells):
+    if isinstance(family, jb.Categorical):
+        probs = wide(family.probs)
+        return logs((probs * (cells[..., None] == np.arange(probs.shape[-1]))).sum(-1))
+    if isinstance(family, jb.ZeroInflated):
+        drawn = logs(1 - wide(family.probs)) + _cell_scores(family.family, cells)
+        own = drawn if family.family.discrete else -np.inf
+        return np.where(cells == 0, np.logaddexp(logs(family.probs), own), drawn)
+    return law_of(family).logpmf(cells) if family.discrete else law_of(family).logpdf(cells)
 
 
 def _steps(transition, n):

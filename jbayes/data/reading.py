@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes.families import Family, Product
+from jbayes.families import Family, Product, Submixture
 from jbayes.numerics.arrays import is_traced
 from jbayes.numerics.constraints import REAL
 from jbayes.numerics.host import as_data, as_numbers, not_a_number
@@ -28,6 +28,9 @@ def read(
         x = from_records(x, series=family.reads_names)
     if isinstance(family, Product):
         return _read_parts(family, x, name, axis, fitting)
+    if isinstance(family, Submixture) and family.by_name():
+        parts, numbers = read(family.parts, x, name, axis=axis, fitting=fitting)
+        return family.with_inner(parts), numbers
     if is_table(x):
         family, columns = _named_columns(family, x, name)
         return _read_columns(family, columns, name, axis, fitting)

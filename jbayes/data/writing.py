@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes.families import Family, Product
+from jbayes.families import Family
 from jbayes.tables.columns import Column, as_column
 from jbayes.tables.encoded import EncodedTable
 from jbayes.tables.frames import columns_of, is_table
@@ -20,8 +20,8 @@ def shows_levels(x: Any) -> bool:
 
 def with_levels(family: Family, numbers: Any, axis: int = 1) -> Any:
     """Concrete numbers, with levels in place of their codes."""
-    if isinstance(family, Product):
-        return {key: with_levels(part, numbers[key], axis) for key, part in family.parts.items()}
+    if parts := family.by_name():
+        return {key: with_levels(part, numbers[key], axis) for key, part in parts.items()}
     if family.levels is None:
         return numbers
     if not family.has_levels_by_column:
@@ -32,9 +32,9 @@ def with_levels(family: Family, numbers: Any, axis: int = 1) -> Any:
 
 def as_columns(family: Family, rows: Any, axis: int = 1) -> Any:
     """A dict of columns wherever the family knows their names. Codes keep their levels."""
-    if isinstance(family, Product):
-        columns = {key: as_columns(part, rows[key], axis) for key, part in family.parts.items()}
-        levels = [None if part.columns else part.levels for part in family.parts.values()]
+    if parts := family.by_name():
+        columns = {key: as_columns(part, rows[key], axis) for key, part in parts.items()}
+        levels = [None if part.columns else part.levels for part in parts.values()]
     elif family.columns is None:
         return rows
     else:

@@ -81,5 +81,5 @@ class Bernoulli(Elementwise):
 
 def maximize_odds(probs: Array, outcomes: tuple[Array, Array], rules: Rules) -> Array:
     """The M-step from weighted successes and failures, under an optional Beta prior."""
-    yes, no = rules.with_prior("probs", [part.reshape(probs.shape) for part in outcomes])
+    yes, no = rules.with_prior("probs", tuple(part.reshape(probs.shape) for part in outcomes))
     return rules.keep("probs", probs, PROBABILITY.odds(yes, no, probs))

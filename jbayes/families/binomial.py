@@ -78,17 +78,10 @@ class Binomial(Elementwise):
         trials = jnp.broadcast_to(self.trials, probs.shape)
         return jax.random.binomial(key, trials, probs).astype(int)
 
-    def cdf(self, x: Array) -> Array:
-        return self._tail(x, upper=False)
-
-    def survival(self, x: Array) -> Array:
-        return self._tail(x, upper=True)
-
-    def _tail(self, x: Array, upper: bool) -> Array:
-        family, x = self.against(x)
-        count, trials = jnp.floor(x), family.trials
+    def tail(self, x: Array, upper: bool) -> Array:
+        count, trials = jnp.floor(x), self.trials
         a, b = jnp.maximum(count + 1, 1), jnp.maximum(trials - count, 1)
-        tail = beta_cdf(a, b, family.probs, upper=not upper)
+        tail = beta_cdf(a, b, self.probs, upper=not upper)
         return jnp.where(count < 0, float(upper), jnp.where(count >= trials, 1.0 - upper, tail))
 
     def expectation(self) -> Array:

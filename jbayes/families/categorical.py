@@ -196,10 +196,12 @@ class Categorical(Family):
         allowed = ~np.atleast_2d(self._padding)
         full = jnp.broadcast_to(rules.prior["probs"].concentration, self.probs.shape)
         full, probs, sizes = by_column(full), by_column(self.probs), allowed.sum(axis=1)
+        shares = by_column(rules.once("probs", jnp.ones_like(self.probs)))
         total: Array | float = 0
         for size in set(sizes.tolist()):
             places = np.flatnonzero(allowed & (sizes == size)[:, None]).reshape(-1, size)
-            total += priors.Dirichlet(full[:, places]).log_density(probs[:, places]).sum()
+            terms = priors.Dirichlet(full[:, places]).log_density(probs[:, places])
+            total += (terms * shares[:, places[:, 0]]).sum()
         return total
 
     def sample(self, key: Array, labels: Array) -> Array:

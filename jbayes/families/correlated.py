@@ -3,12 +3,15 @@
 Each component's mean is subtracted first, so nothing cancels, wherever the components lie.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.fast.devices import Device
 from jbayes.fast.route import Kernel, each_component
 from jbayes.numerics.arrays import add_up, gram, matmul
+from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.covariances import log_determinant
 from jbayes.numerics.moments import Moments
 from jbayes.numerics.special import LOG_2PI
@@ -17,9 +20,13 @@ from jbayes.numerics.special import LOG_2PI
 _FEW = 3
 
 
+def level(whitener: Array) -> Array:
+    """The log-density at the mean."""
+    return log_determinant(whitener) - whitener.shape[-1] * LOG_2PI / 2
+
+
 def complete_rows(mean: Array, whitener: Array, device: Device) -> Kernel:
-    d = mean.shape[1]
-    constant = log_determinant(whitener) - d * LOG_2PI / 2
+    d, constant = mean.shape[1], level(whitener)
 
     def score(x: Array) -> Array:
         def one(mean: Array, whitener: Array, constant: Array) -> Array:
@@ -42,27 +49,42 @@ def complete_rows(mean: Array, whitener: Array, device: Device) -> Kernel:
     return Kernel(score, gather)
 
 
-def condition(mean: Array, covariance: Array, x: Array) -> tuple[Array, Array, Array]:
-    """One component's law given each row's observed cells, taken in one after another.
+class Conditional(NamedTuple):
+    """One component's law given each row's observed cells."""
 
-    Returns the log-density of those cells `(n,)`, the expectation of x - mean `(D, n)`, and the
-    covariance `(D, D, n)` that is left in the missing cells.
-    """
+    #: `(n,)`: the log-density of those cells is level - distance / 2.
+    level: Array
+    distance: Array
+    #: The expectation of x - mean `(D, n)`, and the covariance `(D, D, n)` that is left.
+    gap: Array
+    spread: Array
+
+    def moments(self, weights: Array, emphasis: Array | float = 1) -> Moments:
+        """The expected moments of rows whose gaps count `emphasis` times their weights."""
+        mass = weights * emphasis
+        second = matmul(mass[None] * self.gap, self.gap.T) + matmul(self.spread, weights)
+        return Moments(mass.sum(), matmul(self.gap, mass), second)
+
+
+def condition(mean: Array, covariance: Array, x: Array) -> Conditional:
+    """Take in each row's observed cells, one after another."""
     seen = ~jnp.isnan(x)
     gaps = jnp.where(seen, x, mean[:, None]) - mean[:, None]
 
-    def observe(belief: tuple, j: Array) -> tuple[tuple, None]:
-        total, expected, spread = belief
-        variance, surprise = spread[j, j], gaps[j] - expected[j]
-        gain = jnp.where(seen[j], spread[j] / variance[None], 0)
-        total -= jnp.where(seen[j], LOG_2PI + jnp.log(variance) + surprise**2 / variance, 0) / 2
-        spread -= gain[:, None] * spread[j, None]
-        return (total, expected + gain * surprise[None], spread), None
+    def observe(law: Conditional, j: Array) -> tuple[Conditional, None]:
+        variance, surprise = law.spread[j, j], gaps[j] - law.gap[j]
+        gain = jnp.where(seen[j], law.spread[j] / variance[None], 0)
+        return Conditional(
+            law.level - jnp.where(seen[j], LOG_2PI + jnp.log(variance), 0) / 2,
+            law.distance + jnp.where(seen[j], surprise**2 / variance, 0),
+            law.gap + gain * surprise[None],
+            law.spread - gain[:, None] * law.spread[j, None],
+        ), None
 
-    spread = jnp.broadcast_to(covariance[..., None], (len(x), *x.shape))
-    start = (jnp.zeros_like(gaps[0]), jnp.zeros_like(gaps), spread)
-    total, expected, spread = lax.scan(observe, start, jnp.arange(len(x)))[0]
-    return total, jnp.where(seen, gaps, expected), jnp.where(seen[None] | seen[:, None], 0, spread)
+    zero, spread = jnp.zeros_like(gaps), jnp.broadcast_to(covariance[..., None], (len(x), *x.shape))
+    law = lax.scan(observe, Conditional(zero[0], zero[0], zero, spread), jnp.arange(len(x)))[0]
+    spread = jnp.where(seen[None] | seen[:, None], 0, law.spread)
+    return law._replace(gap=jnp.where(seen, gaps, law.gap), spread=spread)
 
 
 def rows_with_gaps(mean: Array, covariance: Array, device: Device) -> Kernel:
@@ -70,17 +92,24 @@ def rows_with_gaps(mean: Array, covariance: Array, device: Device) -> Kernel:
 
     def score(x: Array) -> Array:
         def one(mean: Array, covariance: Array) -> Array:
-            return condition(mean, covariance, x)[0]
+            law = condition(mean, covariance, x)
+            return law.level - law.distance / 2
 
         return each_component(one, (mean, covariance), len(x) * x.size, device)
 
     def gather(x: Array, weights: Array) -> Moments:
         def one(mean: Array, covariance: Array, weights: Array) -> Moments:
-            _, gap, spread = condition(mean, covariance, x)
-            second = matmul(weights[None] * gap, gap.T) + matmul(spread, weights)
-            return Moments(weights.sum(), matmul(gap, weights), second)
+            return condition(mean, covariance, x).moments(weights)
 
         weights = jnp.where(jnp.isnan(x).all(axis=0), 0, weights)  # such rows only slow EM down
         return each_component(one, (mean, covariance, weights), len(x) * x.size, device)
 
     return Kernel(score, gather)
+
+
+def either(whole: Kernel, gappy: Kernel) -> Kernel:
+    """The kernel for complete rows, in every block that has no others."""
+    return Kernel(
+        lambda x: fast_or_exact(~jnp.isnan(x).any(), whole.score, gappy.score, x),
+        lambda x, w: fast_or_exact(~jnp.isnan(x).any(), whole.gather, gappy.gather, x, w),
+    )

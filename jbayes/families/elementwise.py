@@ -74,6 +74,25 @@ class Elementwise(Family):
 
         return on_block
 
+    def shaped[S](self, statistics: S) -> S:
+        """Sums, which are `(K, D)`, in the shape of the parameters."""
+        shape = next(iter(self.values().values())).shape
+        return jax.tree.map(lambda sums: sums.reshape(shape), statistics)
+
+    def tail(self, x: Array, upper: bool) -> Array:
+        """P(X <= x) for a cell, or P(X > x) if `upper`."""
+        raise NotImplementedError(f"{type(self).__name__} has no cdf")
+
+    def cdf(self, x: Array) -> Array:
+        family, x = self.against(x)
+        return family.tail(x, upper=False)
+
+    def survival(self, x: Array) -> Array:
+        if self.depth_of("cdf") < self.depth_of("tail"):
+            return super().survival(x)
+        family, x = self.against(x)
+        return family.tail(x, upper=True)
+
     def against(self, x: Any) -> tuple[Any, Array]:
         """This family and rows `x`, with axes that make a formula give `(N, K)` or `(N, K, D)`."""
         location = next(iter(self.values().values()))

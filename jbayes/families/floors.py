@@ -12,9 +12,11 @@ _FLOOR_SHARE = 1e-3
 _MOST_ON_GRID = 256
 
 
-def variance_floor(x: Array, present: Array, share: float = _FLOOR_SHARE) -> Array:
+def variance_floor(
+    x: Array, present: Array, share: float = _FLOOR_SHARE, quantile: float = 0.5
+) -> Array:
     """For each column of `x`, a share of the squared median gap between its distinct values."""
-    gap, gaps, ordered = typical_gap(x, present)
+    gap, gaps, ordered = typical_gap(x, present, quantile)
     few = (gaps < _MOST_ON_GRID) & (2 * gaps < (ordered < jnp.inf).sum(axis=1))
     constant = _constant_floor(ordered[:, 0], gap.min(), (few | (gaps == 0)).all(), share)
     floor = jnp.where(gaps > 0, share * gap**2, constant)
@@ -47,6 +49,16 @@ def typical_gap(x: Array, present: Array, share: float = 0.5) -> tuple[Array, Ar
         return (gaps <= gap[:, None]).astype(x.dtype).sum(axis=1) >= jnp.maximum(share * count, 1)
 
     return first_crossing(reached, jnp.full_like(count, jnp.inf)), count, ordered
+
+
+def median_and_spread(x: Array, present: Array) -> tuple[Array, Array]:
+    """For each column of `x`, a centre and a width that no outlier moves."""
+    ordered = _sort(jnp.where(present[None] & ~jnp.isnan(x.T), x.T, jnp.inf))
+    last = jnp.maximum((ordered < jnp.inf).sum(axis=1, keepdims=True) - 1, 0)
+    places = last * jnp.arange(5, dtype=last.dtype)[None] // 4
+    least, low, median, high, most = jnp.take_along_axis(ordered, places, axis=1).T
+    spread = jnp.where(high > low, high - low, most - least) / 2
+    return jnp.where(median < jnp.inf, median, 0), jnp.where(spread > 0, spread, 1)
 
 
 def _sort(values: Array) -> Array:

@@ -17,10 +17,9 @@ from jbayes.fast.devices import CPU
 from jbayes.fast.route import Kernel, Route, each_component
 from jbayes.numerics import covariances
 from jbayes.numerics.arrays import ArrayLike, einsum, leading, matmul
-from jbayes.numerics.batching import fast_or_exact
 from jbayes.numerics.constraints import COVARIANCE, POSITIVE, REAL
 from jbayes.numerics.logspace import divide
-from jbayes.numerics.moments import Moments, column_moments
+from jbayes.numerics.moments import Moments, Summary, column_moments
 from jbayes.numerics.parameters import parameter
 
 
@@ -69,10 +68,7 @@ class MultivariateNormal(Family):
         if route.complete:
             return whole
         gappy = correlated.rows_with_gaps(self.mean, self._for_each(self._matrices), route.device)
-        return Kernel(
-            lambda x: fast_or_exact(~jnp.isnan(x).any(), whole.score, gappy.score, x),
-            lambda x, w: fast_or_exact(~jnp.isnan(x).any(), whole.gather, gappy.gather, x, w),
-        )
+        return correlated.either(whole, gappy)
 
     def width(self, route: Route) -> int:
         d = self.mean.shape[1]
@@ -83,25 +79,41 @@ class MultivariateNormal(Family):
         rows, matrices, d = statistics.summary(), self._matrices, self.mean.shape[1]
         degrees, scatter = self._pooled(rows.count), jnp.zeros_like(matrices)
         if prior := rules.prior.get("mean"):
-            degrees = self._pooled(rows.count + 1) + prior.df + d + 1
-            scatter, rows = leading(prior.scale, matrices), prior.joined_with(rows, self.mean)
-        mean = self.mean + self._best_shift(rows.mean, rules)
+            of_mean = rules.once("mean", jnp.ones_like(rows.count))
+            of_spread = rules.once("covariance", jnp.ones_like(degrees))
+            degrees += self._pooled(of_mean) + of_spread * (prior.df + d + 1)
+            scatter = of_spread[:, None, None] * leading(prior.scale, matrices)
+            rows = prior.replace(count=of_mean * prior.count).joined_with(rows, self.mean)
+        mean = self.mean + self._best_shift(rows, rules)
         scatter += self._pooled(rows.scatter_about(mean - self.mean))
+        scatter, degrees = (rules.pooled("covariance", sums) for sums in (scatter, degrees))
         floor = jnp.broadcast_to(rules.floor.get("covariance", jnp.finfo(mean.dtype).tiny), (d,))
         fitted = covariances.make_definite(divide(scatter, degrees[:, None, None], matrices), floor)
         fitted = fitted.reshape(self.covariance.shape)
         return self.replace(mean=mean, covariance=rules.keep("covariance", self.covariance, fitted))
 
-    def _best_shift(self, shift: Array, rules: Rules) -> Array:
-        """Given the present covariance, free entries of a mean make up for the fixed ones."""
-        if "mean" not in rules.fixed:
-            return shift
+    def _best_shift(self, rows: Summary, rules: Rules) -> Array:
+        """Given the present covariance, free entries of a mean make up for fixed and tied ones."""
+        if "mean" not in rules.fixed | rules.tied:
+            return rows.mean
 
-        def one(covariance: Array, shift: Array, fixed: Array) -> Array:
-            held = jnp.where(fixed, shift, jnp.nan)[:, None]
-            return shift - correlated.condition(0 * shift, covariance, held)[1][:, 0]
+        def one(covariance: Array, gaps: Array) -> Array:
+            return correlated.condition(jnp.zeros_like(gaps), covariance, gaps[:, None]).gap[:, 0]
 
-        return jax.vmap(one)(self._for_each(self._matrices), shift, rules.mask("mean", self.mean))
+        fixed, tied = rules.mask("mean", self.mean), rules.tied.get("mean", False)
+        shift = self._common_shift(rows, tied & ~fixed) if "mean" in rules.tied else 0
+        gaps = jnp.where(fixed | tied, rows.mean - shift, jnp.nan)
+        rest = rows.mean - jax.vmap(one)(self._for_each(self._matrices), gaps)
+        return jnp.where(fixed | tied, shift, rest)
+
+    def _common_shift(self, rows: Summary, tied: Array) -> Array:
+        """Generalised least squares for the `tied` entries of the means, with the others held."""
+        whitener = self._for_each(covariances.whitener(self._matrices))
+        design = whitener * tied[:, None]
+        normal = einsum("k,kij,kil->jl", rows.count, design, design)
+        pull = einsum("k,kij,kil,kl->j", rows.count, design, whitener, rows.mean)
+        idle = jnp.diag(jnp.where(jnp.diagonal(normal) > 0, 0, 1).astype(normal.dtype))
+        return jnp.where(tied, jax.scipy.linalg.solve(normal + idle, pull, assume_a="pos")[None], 0)
 
     def is_far_from(self, other: Self) -> Array:
         return self._margins.is_far_from(other._margins)
@@ -109,8 +121,9 @@ class MultivariateNormal(Family):
     def log_prior(self, rules: Rules) -> Array | float:
         if (prior := rules.prior.get("mean")) is None:
             return 0.0
-        of_means = prior.log_density_mean(self.mean, self.covariance)
-        return of_means.sum() + prior.log_density_spread(self.covariance).sum()
+        of_means = rules.once("mean", prior.log_density_mean(self.mean, self.covariance))
+        of_spreads = rules.once("covariance", prior.log_density_spread(self.covariance))
+        return of_means.sum() + of_spreads.sum()
 
     def scaled_to(self, x: Array, weights: Array) -> Self:
         mean, variance = column_moments(x, weights)
@@ -119,6 +132,10 @@ class MultivariateNormal(Family):
 
     def units(self) -> dict[str, Array]:
         return super().units() | {"mean": jnp.sqrt(self._margins.variance)}
+
+    def location_axes(self) -> dict[str, Array]:
+        factors = self._for_each(covariances.cholesky(self._matrices))
+        return {"mean": factors / self.units()["mean"][:, :, None]}
 
     def floors(self, x: Array, present: Array) -> dict[str, Array]:
         return {"covariance": variance_floor(x, present)}
@@ -153,7 +170,7 @@ class MultivariateNormal(Family):
 
     def predict_cells(self, x: Array, posterior: Array) -> Array:
         def one(mean: Array, covariance: Array) -> Array:
-            return mean[:, None] + correlated.condition(mean, covariance, x.T)[1]
+            return mean[:, None] + correlated.condition(mean, covariance, x.T).gap
 
         parameters = self.mean, self._for_each(self._matrices)
         guesses = each_component(one, parameters, x.shape[1] * x.size, CPU)

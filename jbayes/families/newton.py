@@ -19,7 +19,7 @@ from jbayes.families.rules import Rules
 from jbayes.fast.route import Kernel, Route, each_component
 from jbayes.numerics.arrays import einsum, matmul, select, trailing
 from jbayes.numerics.batching import map_in_groups
-from jbayes.numerics.constraints import REAL
+from jbayes.numerics.constraints import FRACTION, MAGNITUDE, REAL
 from jbayes.numerics.logspace import weighted
 
 PASSES = 10
@@ -59,7 +59,8 @@ class Steps(NamedTuple):
         for name, (value, constraint, shared, _) in family.parameters().items():
             size = value.size if shared else value[0].size
             step, left[shared] = jnp.split(left[shared], [size], axis=-1)
-            values[name] = constraint.move(value, step.reshape(value.shape), np.False_, 1)
+            unit = np.inf if constraint in (MAGNITUDE, FRACTION) else 1  # plain logs and logits
+            values[name] = constraint.move(value, step.reshape(value.shape), np.False_, unit)
         return family.with_values(values)
 
     def dot(self, other: "Steps") -> Array:
@@ -211,25 +212,53 @@ def _inverse(curvature: Array, damping: Array) -> Array:
     return matmul(axes / (jnp.abs(sizes) + damping[..., None])[..., None, :], axes.mT)
 
 
+def _solve(slope: Steps, curvature: Steps, counts: Array, damping: Array) -> Steps:
+    """Solve for the shared entries with the components' own eliminated, and then for those."""
+    own, coupling = jnp.split(curvature.own, [slope.own.shape[1]], -1)
+    inverse = _inverse(own, damping * jnp.where(counts > 1e-20, counts, 1))
+    step = einsum("kij,kj->ki", inverse, slope.own)
+    if not len(slope.shared):
+        return Steps(step, slope.shared)
+    response = matmul(inverse, coupling)
+    rest = curvature.shared - einsum("kis,kit->st", coupling, response)
+    pull = slope.shared - einsum("kis,ki->s", coupling, step)
+    shared = matmul(_inverse(rest, damping * counts.sum()), pull)
+    return Steps(step - matmul(response, shared), shared)
+
+
+def _with_ties_shared(slope: Steps, curvature: Steps, tied: Array) -> tuple[Steps, Steps]:
+    """The same function, with P more shared entries that stand for the `tied` ones, `(K, P)`."""
+    p, ties = tied.shape[1], tied.astype(slope.own.dtype)
+    own, coupling = jnp.split(curvature.own, [p], -1)
+    columns = jnp.concatenate([own * (1 - ties)[:, None], own * ties[:, None], coupling], axis=-1)
+    of_ties = (ties[:, :, None] * columns[..., p:]).sum(axis=0)
+    shared = jnp.block([[of_ties], [of_ties[:, p:].T, curvature.shared]])
+    slope = Steps((1 - ties) * slope.own, jnp.append((ties * slope.own).sum(axis=0), slope.shared))
+    return slope, Steps((1 - ties)[:, :, None] * columns, shared)
+
+
 def _newton_step(
     family: Any, expansion: Expansion, rules: Rules, damping: Array, trust: Steps
 ) -> Steps:
-    """Solve for the shared entries with the components' own eliminated, and then for those."""
     counts, _, slope, curvature = expansion
     units = jax.tree.map(jnp.multiply, _free_units(family, slope, rules), trust)
+    tied = Steps.of(family, dict.fromkeys(family.values(), False) | rules.tied).own
+    if rules.tied:  # They move as one, so by the shortest of their units.
+        shortest = jnp.where(tied & (counts > 1e-20)[:, None], units.own, jnp.inf).min(axis=0)
+        units = units._replace(
+            own=jnp.where(tied, jnp.nan_to_num(shortest, posinf=0)[None], units.own)
+        )
     slope, p = jax.tree.map(weighted, units, slope), units.own.shape[1]
     columns = jnp.hstack([units.own, jnp.tile(units.shared, (len(counts), 1))])
-    own, coupling = jnp.split(curvature.own * units.own[:, :, None] * columns[:, None], [p], -1)
-    inverse = _inverse(own, damping * jnp.where(counts > 1e-20, counts, 1))
-    step = Steps(einsum("kij,kj->ki", inverse, slope.own), slope.shared)
-    if len(units.shared):
-        response = matmul(inverse, coupling)
-        shared = curvature.shared * jnp.outer(units.shared, units.shared)
-        shared = _inverse(
-            shared - einsum("kis,kit->st", coupling, response), damping * counts.sum()
-        )
-        shared = matmul(shared, slope.shared - einsum("kis,ki->s", coupling, step.own))
-        step = Steps(step.own - matmul(response, shared), shared)
+    curvature = Steps(
+        curvature.own * units.own[:, :, None] * columns[:, None],
+        curvature.shared * jnp.outer(units.shared, units.shared),
+    )
+    if rules.tied:
+        step = _solve(*_with_ties_shared(slope, curvature, tied), counts, damping)
+        step = Steps(jnp.where(tied, step.shared[None, :p], step.own), step.shared[p:])
+    else:
+        step = _solve(slope, curvature, counts, damping)
     limits = {
         k: np.inf if p.constraint is REAL else _LONGEST for k, p in family.parameters().items()
     }

@@ -41,14 +41,19 @@ class Normal(Elementwise):
         return Moments(jnp.ones_like(gap), gap, gap**2)
 
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
-        rows = Moments(*(sums.reshape(self.mean.shape) for sums in statistics)).summary()
+        rows = self.shaped(statistics).summary()
         degrees, scatter = self._pooled(rows.count), jnp.zeros_like(self.variance)
         if prior := rules.prior.get("mean"):
-            degrees = self._pooled(rows.count + 1) + 2 * leading(prior.shape, degrees) + 2
-            scatter = 2 * leading(prior.scale, degrees)
+            of_mean = rules.once("mean", jnp.ones_like(self.mean))
+            of_variance = rules.once("variance", jnp.ones_like(self.variance))
+            degrees += self._pooled(of_mean) + 2 * of_variance * (leading(prior.shape, degrees) + 1)
+            scatter = 2 * of_variance * leading(prior.scale, degrees)
+            prior = prior.replace(count=of_mean * leading(prior.count, of_mean))
             rows = prior.joined_with(rows, origin=self.mean)
-        mean = rules.keep("mean", self.mean, self.mean + rows.mean)
+        shift = rules.average("mean", rows.mean, rows.count / self._variances)
+        mean = rules.keep("mean", self.mean, self.mean + shift)
         scatter += self._pooled(rows.scatter_about(mean - self.mean))
+        scatter, degrees = (rules.pooled("variance", sums) for sums in (scatter, degrees))
         variance = jnp.maximum(divide(scatter, degrees, self.variance), jnp.finfo(mean.dtype).tiny)
         variance = rules.bounded("variance", self.parameters()["variance"], variance)
         return self.replace(mean=mean, variance=variance)
@@ -68,8 +73,9 @@ class Normal(Elementwise):
     def log_prior(self, rules: Rules) -> Array | float:
         if (prior := rules.prior.get("mean")) is None:
             return 0.0
-        of_means = prior.log_density_mean(self.mean, self._variances)
-        return of_means.sum() + prior.log_density_spread(self.variance).sum()
+        of_means = rules.once("mean", prior.log_density_mean(self.mean, self._variances))
+        of_variances = rules.once("variance", prior.log_density_spread(self.variance))
+        return of_means.sum() + of_variances.sum()
 
     def kernel(self, route: Route) -> Kernel:
         plain = super().kernel(route)
@@ -102,15 +108,12 @@ class Normal(Elementwise):
         noise = jax.random.normal(key, mean.shape, mean.dtype)
         return mean + jnp.sqrt(self._variances)[labels] * noise
 
-    def cdf(self, x: Array) -> Array:
-        return jax.scipy.special.ndtr(self._standardized(x))
+    def against(self, x: Array) -> tuple[Self, Array]:
+        return Elementwise.against(self.replace(variance=self._variances), x)
 
-    def survival(self, x: Array) -> Array:
-        return jax.scipy.special.ndtr(-self._standardized(x))
-
-    def _standardized(self, x: Array) -> Array:
-        family, x = self.replace(variance=self._variances).against(x)
-        return (x - family.mean) / jnp.sqrt(family.variance)
+    def tail(self, x: Array, upper: bool) -> Array:
+        gap = self.mean - x if upper else x - self.mean
+        return jax.scipy.special.ndtr(gap / jnp.sqrt(self.variance))
 
     def expectation(self) -> Array:
         return self.mean

@@ -38,7 +38,7 @@ class Poisson(Elementwise):
         return 1, x
 
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
-        count, total = rules.with_prior("rate", [s.reshape(self.rate.shape) for s in statistics])
+        count, total = rules.with_prior("rate", self.shaped(statistics))
         rate = divide(total, count, self.rate)
         return self.replace(rate=rules.bounded("rate", self.parameters()["rate"], rate))
 
@@ -49,15 +49,8 @@ class Poisson(Elementwise):
     def sample(self, key: Array, labels: Array) -> Array:
         return draws.poisson(key, self.rate[labels])
 
-    def cdf(self, x: Array) -> Array:
-        return self._tail(x, upper=False)
-
-    def survival(self, x: Array) -> Array:
-        return self._tail(x, upper=True)
-
-    def _tail(self, x: Array, upper: bool) -> Array:
-        family, x = self.against(x)
-        tail = gamma_cdf(jnp.maximum(jnp.floor(x), 0) + 1, family.rate, upper=not upper)
+    def tail(self, x: Array, upper: bool) -> Array:
+        tail = gamma_cdf(jnp.maximum(jnp.floor(x), 0) + 1, self.rate, upper=not upper)
         return jnp.where(x < 0, float(upper), tail)
 
     def expectation(self) -> Array:

@@ -12,12 +12,22 @@ from jbayes.families.floors import typical_gap
 from jbayes.families.rules import Rules, Sample
 from jbayes.fast.route import Route
 from jbayes.numerics.arrays import by_column, leading, rows_last, take, trailing
-from jbayes.numerics.constraints import COVARIANCE, NONNEGATIVE, POSITIVE, REAL, SIMPLEX
+from jbayes.numerics.constraints import (
+    ANGLE,
+    COVARIANCE,
+    MAGNITUDE,
+    NONNEGATIVE,
+    POSITIVE,
+    REAL,
+    SIMPLEX,
+    TAIL,
+)
 from jbayes.numerics.logspace import divide, normalize, weighted
 from jbayes.numerics.moments import column_moments
 
 #: The most guesses at a start, and about how many rows judge them.
 _GUESSES, _JUDGES = 512, 256
+_NEUTRAL = {REAL: 0, ANGLE: 0, POSITIVE: 1, MAGNITUDE: 1, NONNEGATIVE: 1, TAIL: 5}
 
 
 def without_blank_rows(block: Array, route: Route) -> tuple[Array, Array | bool]:
@@ -41,9 +51,7 @@ def neutral_values(family: Any, x: Array, k: int) -> dict[str, Array]:
         if constraint is COVARIANCE:
             values[name] = jnp.broadcast_to(jnp.eye(shape[-1], dtype=x.dtype), (*shape, shape[-1]))
         else:
-            level = {REAL: 0, POSITIVE: 1, NONNEGATIVE: 1, SIMPLEX: 1 / x[0].size}.get(
-                constraint, 0.5
-            )
+            level = (_NEUTRAL | {SIMPLEX: 1 / x[0].size}).get(constraint, 0.5)
             values[name] = jnp.full(shape, level, x.dtype)
     return values
 
@@ -159,6 +167,18 @@ def spikes(family: Any, counts: Array, rules: Rules) -> tuple[Array, Array]:
         typical = divide(weighted(sound, score).sum(), sound.sum(), jnp.inf)
         credit = weighted(counts - sound, jnp.maximum(score - typical, 0)).sum()
     return collapsed, credit
+
+
+def distances(family: Any, other: Any, rules: Rules) -> Array:
+    """`Family.distances_to`."""
+    units, theirs, total = other.units_under(rules), other.values(), 0
+    for path, (value, constraint, shared, _) in family.parameters().items():
+        if not shared:
+            gaps = constraint.gap(
+                constraint.root(value)[:, None], constraint.root(theirs[path])[None]
+            )
+            total += ((gaps / units[path][None]) ** 2).reshape(*gaps.shape[:2], -1).sum(axis=-1)
+    return jnp.asarray(total)
 
 
 def are_free(family: Any, rules: Rules) -> Array:

@@ -66,6 +66,9 @@ class Product(Family):
     def adapted(self, x: dict, counted: Any = True) -> Self:
         return self.with_children(self._each(lambda name, part: part.adapted(x[name], counted)))
 
+    def by_name(self) -> dict[str, Family]:
+        return self.parts
+
     @property
     def reads_names(self) -> bool:
         return True
@@ -94,6 +97,9 @@ class Product(Family):
             lambda block, w: {name: kernel.gather(block[name], w) for name, kernel in kernels},
         )
 
+    def judged_by(self, original: Self) -> Self:
+        return self.with_children(self._each(lambda name, part: part.judged_by(original[name])))
+
     def width(self, route: Route) -> int:
         return max(part.width(route) for part in self.parts.values())
 
@@ -103,6 +109,10 @@ class Product(Family):
     @property
     def passes(self) -> int:
         return max(part.passes for part in self.parts.values())
+
+    @property
+    def start_steps(self) -> int:  # type: ignore[override]
+        return max(part.start_steps for part in self.parts.values())
 
     def first_memory(self) -> dict:
         return self._each(lambda _, part: part.first_memory())
@@ -128,6 +138,24 @@ class Product(Family):
     def samples(self, x: dict, weights: Array) -> dict[str, Sample]:
         return self._by_path(lambda name, part: part.samples(x[name], weights))
 
+    def ceilings(self, x: dict, present: Array) -> dict[str, Array]:
+        return self._by_path(lambda name, part: part.ceilings(x[name], present))
+
+    def location_paths(self) -> list[str]:
+        return list(self._by_path(lambda _, part: dict.fromkeys(part.location_paths())))
+
+    def location_axes(self) -> dict[str, Array]:
+        return self._by_path(lambda _, part: part.location_axes())
+
+    def distances_to(self, other: Self, rules: Rules) -> Array:
+        each = self._each(lambda name, part: part.distances_to(other[name], rules.under(name)))
+        return functools.reduce(jnp.add, each.values())
+
+    def with_parts_drawn(self, x: dict, members: Array, rules: Rules, split: Callable) -> Self:
+        return self.with_children(
+            self._each(lambda k, part: part.with_parts_drawn(x[k], members, rules.under(k), split))
+        )
+
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
         spikes = self._each(lambda name, part: part.spikes(counts, rules.under(name)))
         collapsed, credits = map(jnp.stack, zip(*spikes.values(), strict=True))
@@ -146,6 +174,9 @@ class Product(Family):
 
     def expectation(self) -> dict:
         return self._each(lambda _, part: part.expectation())
+
+    def mean_under(self, probs: Array) -> dict:
+        return self._each(lambda _, part: part.mean_under(probs))
 
     def outcomes(self) -> dict:
         return self._each(lambda _, part: part.outcomes())

@@ -1,7 +1,7 @@
 """What a family has to provide, and what it may."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
@@ -14,7 +14,7 @@ from jbayes.fast.route import Kernel, Route
 from jbayes.numerics.arrays import by_column, einsum, float_type, leading, rows_first, rows_last
 from jbayes.numerics.checks import require, require_each
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.moments import column_moments
+from jbayes.numerics.moments import standard_scores
 from jbayes.numerics.parameters import Parameterized
 from jbayes.numerics.struct import static
 from jbayes.tables.cells import as_levels
@@ -45,10 +45,16 @@ class Family(Parameterized):
 
     #: Whether the data are whole numbers.
     discrete: ClassVar[bool] = False
+    #: Whether they are directions, in radians.
+    circular: ClassVar[bool] = False
     #: Whether codes are only names, so that text and categorical columns can stand for them.
     reads_text: ClassVar[bool] = False
     #: The class of the conjugate prior, if `maximize_under` can use one.
     conjugate: ClassVar[Any] = None
+    #: The parameters on which a closed form without one takes a prior of their own.
+    takes_priors: ClassVar[tuple[str, ...]] = ()
+    #: The M-steps that take a start from stand-ins to about the maximum.
+    start_steps: ClassVar[int] = 1
     #: The numbers of axes that data can have.
     ranks: ClassVar[tuple[int, ...]] = (1, 2)
 
@@ -104,9 +110,17 @@ class Family(Parameterized):
         """The mean row of each component, `(K, ...)`."""
         raise NotImplementedError(f"{type(self).__name__} has no expectation")
 
+    def mean_under(self, probs: Array) -> Any:
+        """The mean row of each mixture of the components with these `(N, K)` weights."""
+        return einsum("nk,k...->n...", probs, self.expectation())
+
     def predict_cells(self, x: Any, posterior: Array) -> Any:
         """The best guess at each missing cell, given the rest and `(N, K)` probabilities."""
-        return einsum("nk,k...->n...", posterior, self.expectation())
+        return self.mean_under(posterior)
+
+    def just_below(self, x: Array) -> Array | None:
+        """Where `cdf` stands before it jumps at `x`, or None if it has no jumps."""
+        return x - 1 if self.discrete else None
 
     def outcomes(self) -> Any:
         """Shaped like a row: how many values from 0 each cell can take."""
@@ -135,8 +149,8 @@ class Family(Parameterized):
         return False
 
     def log_prior(self, rules: Rules) -> Array | float:
-        values = self.values()
-        return sum(prior.log_density(values[name]).sum() for name, prior in rules.prior.items())
+        own = [(k, p.value) for k, p in self.own_parameters().items() if k in rules.prior]
+        return sum(rules.once(k, rules.prior[k].log_density(value)).sum() for k, value in own)
 
     @property
     def has_closed_form(self) -> bool:
@@ -160,8 +174,31 @@ class Family(Parameterized):
         """`(N, F)` numbers without units, whose distances tell k-means which rows are alike."""
         if self.discrete:
             return jnp.sqrt(by_column(x))  # about the same spread at every count
-        mean, variance = column_moments(by_column(x), weights)
-        return (by_column(x) - mean[None]) / jnp.sqrt(variance)[None]
+        return standard_scores(by_column(x), weights)
+
+    def location_paths(self) -> list[str]:
+        """The parameters, such as means, that say which component is which."""
+        return list(self.own_parameters())[:1]
+
+    def location_axes(self) -> dict[str, Array]:
+        """For a location whose columns are correlated, `(K, D, D)` directions that are not."""
+        return {}
+
+    def distances_to(self, other: Self, rules: Rules) -> Array:
+        """`(K, K)`: from each of these components to each of `other`'s, squared, in their units."""
+        return probing.distances(self, other, rules)
+
+    @property
+    def fineness(self) -> int:
+        """How many groups of rows one component is made of."""
+        return max((part.fineness for part in self.children().values()), default=1)
+
+    def with_parts_drawn(self, x: Any, members: Array, rules: Rules, split: Callable) -> Self:
+        """A start whose inner parts differ, for components with `(K, N)` weighted `members`.
+
+        `split(coordinates, weights, count)` labels the rows by k-means.
+        """
+        return self
 
     def units(self) -> dict[str, Array]:
         """For each parameter, the size of a large change in its `constraint.root`."""
@@ -169,6 +206,10 @@ class Family(Parameterized):
 
     def floors(self, x: Any, present: Array) -> dict[str, Array]:
         """Lower bounds on variances, from the `present` rows."""
+        return {}
+
+    def ceilings(self, x: Any, present: Array) -> dict[str, Array]:
+        """Upper bounds on inverse variances."""
         return {}
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
@@ -197,6 +238,10 @@ class Family(Parameterized):
 
     def check_constants(self, name: str) -> None:
         """`require` what the fields that are not parameters have to satisfy."""
+
+    def by_name(self) -> dict[str, "Family"] | None:
+        """If rows are dicts, the law of each of their entries by itself."""
+        return None
 
     @property
     def reads_names(self) -> bool:
@@ -250,6 +295,10 @@ class Family(Parameterized):
 
         return Kernel(lambda block: self.score_block(block, route), gather)
 
+    def judged_by(self, original: Self) -> Any:
+        """What gathers for this trial, in an M-step that began at `original`."""
+        return self
+
     def score_block(self, block: Any, route: Route) -> Array:
         """`(K, n)` log-probabilities. A row that is all missing scores 0."""
         if not self.writes("log_prob"):
@@ -294,6 +343,8 @@ class Family(Parameterized):
         """`require` that the M-step can hold this pattern of fixed entries."""
         masks = {path: rules.mask(path, value) for path, value in self.values().items()}
         parameters, kind = self.parameters(), type(self).__name__
+        if rules.tied and self.writes("maximize"):
+            raise ValueError(f"tied {name}: {kind}.maximize knows of no ties, so use jb.optimize")
         if rules.fixed and self.writes("maximize"):
             shared = any(parameter.shared for parameter in parameters.values())
             table = jnp.hstack([m.reshape(1 if shared else len(m), -1) for m in masks.values()])
@@ -338,3 +389,13 @@ def is_count(x: Array, limit: Any) -> Array:
     """Whether cells are missing, or whole numbers from 0 to below `limit`."""
     below = x < leading(jnp.asarray(limit, x.dtype), x)
     return jnp.isnan(x) | ((x >= 0) & below & (x == jnp.floor(x)))
+
+
+def require_between(family: Family, x: Array, name: str, most: float) -> None:
+    """`require` that cells are missing, or above 0 and below `most`."""
+    kind, ends = type(family).__name__, "above 0" if most == math.inf else "between 0 and 1"
+    rule = (
+        f"{kind} takes numbers {ends} as {x.dtype} rounds them, and NaN marks a missing cell. "
+        f"For exact zeros, use jb.ZeroInflated(jb.{kind}())"
+    )
+    require_each(lambda x: jnp.isnan(x) | ((x > 0) & (x < most)), x, name, rule)

@@ -9,24 +9,35 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jbayes.families.rules import Rules
-from jbayes.fitting.options import fixed_masks, read_options
+from jbayes.fitting.masks import mask_rules
+from jbayes.fitting.options import read_options
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import cast_floats, is_traced
+
+
+def idle_entries(model: Model, rules: Rules) -> tuple[dict[str, Any], dict[str, Any]]:
+    """By path: the entries that never move, and those together with all that follow another."""
+    held, idle = {}, {}
+    for path, (value, _, _, padding) in model.parameters().items():
+        held[path] = np.zeros(value.shape, bool) | rules.fixed.get(path, False) | padding
+        idle[path] = held[path] | rules.repeats(path, value)
+    return held, idle
 
 
 class Chart:
     """Coordinates centred on a model: one step for each entry of each parameter."""
 
     def __init__(self, model: Model, rules: Rules) -> None:
-        self.model, self.parameters, self.units = model, model.parameters(), model.units(rules)
-        masks = rules.fixed
-        self.held = {
-            path: np.zeros(p.value.shape, bool) | masks.get(path, False) | p.padding
-            for path, p in self.parameters.items()
+        model = rules.tie(model)
+        self.model, self.rules, self.parameters = model, rules, model.parameters()
+        self.held, self.idle = idle_entries(model, rules)
+        self.units = {
+            path: rules.from_first(path, jnp.broadcast_to(unit, self.held[path].shape))
+            for path, unit in model.units(rules).items()
         }
         #: Which steps move anything.
         self.active = {
-            path: p.constraint.coordinates(p.value, self.held[path])
+            path: p.constraint.coordinates(p.value, self.idle[path])
             for path, p in self.parameters.items()
         }
         self.origin = {path: jnp.zeros_like(p.value) for path, p in self.parameters.items()}
@@ -34,7 +45,7 @@ class Chart:
     def at(self, steps: Mapping[str, Array]) -> Any:
         values = {}
         for path, (value, constraint, _, _) in self.parameters.items():
-            step = jnp.where(self.active[path], steps[path], 0)
+            step = self.rules.pooled(path, jnp.where(self.active[path], steps[path], 0))
             moved = constraint.move(value, step, self.held[path], self.units[path])
             values[path] = jnp.where(self.held[path], value, moved)
         return self.model.with_values(values)
@@ -42,15 +53,15 @@ class Chart:
     def as_vector(self) -> tuple[Array, Callable[[Array], dict[str, Array]]]:
         """The origin as a vector, and the way back. Only traced masks leave idle entries."""
         origin, unravel = ravel_pytree(self.origin)
-        if is_traced(self.held):
+        if is_traced(self.idle):
             return origin, unravel
-        count = sum(p.constraint.count(self.held[path]) for path, p in self.parameters.items())
+        count = sum(p.constraint.count(self.idle[path]) for path, p in self.parameters.items())
         places = jnp.flatnonzero(ravel_pytree(self.active)[0], size=int(count))
         return origin[places], lambda theta: unravel(origin.at[places].set(theta))
 
 
 def unconstrain[M: Model](
-    model: M, fixed: dict[str, Any] | None = None
+    model: M, fixed: dict[str, Any] | None = None, tied: dict[str, Any] | None = None
 ) -> tuple[Array, Callable[[Array], M]]:
     """`(theta, build)`: a vector with one entry for each free parameter, and the way to a model.
 
@@ -63,7 +74,8 @@ def unconstrain[M: Model](
     (3,) [ 2. 10.]
     """
     model.check()
-    rules = Rules(fixed_masks(model, read_options(fixed).fixed))
+    options = read_options(fixed, tied=tied)
+    rules = mask_rules(model, model, options.fixed, options.tied)
     chart = Chart(cast_floats(model, model.dtype), rules)
     theta, spread = chart.as_vector()
     return theta, lambda theta: chart.at(spread(jnp.asarray(theta)))

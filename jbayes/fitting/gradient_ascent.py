@@ -21,7 +21,7 @@ from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, select
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.checks import all_well
-from jbayes.numerics.constraints import REAL
+from jbayes.numerics.constraints import ANGLE, REAL
 from jbayes.numerics.progress import ticker
 from jbayes.numerics.struct import static
 from jbayes.scoring import receive
@@ -84,6 +84,7 @@ def optimize(
     sample_weight: ArrayLike = None,
     labels: ArrayLike = None,
     fixed: dict[str, Any] | None = None,
+    tied: dict[str, Any] | None = None,
     prior: dict[str, Any] | None = None,
     floor: Any = None,
     complete: bool = False,
@@ -102,7 +103,7 @@ def optimize(
     model, intake = receive(
         model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
     )
-    options, schedule = read_options(fixed, prior, floor), Schedule(max_iter, False, progress)
+    options, schedule = read_options(fixed, prior, floor, tied), Schedule(max_iter, False, progress)
     job = Ascent(model, intake.data, options, tol, schedule, optimizer or _lbfgs())
     return job.fit(intake.family)
 
@@ -130,7 +131,7 @@ class _Surface(NamedTuple):
         now = self.model_at(state.theta).units(self.rules)
         model, then = self.chart.model, self.chart.units
         ratios = {
-            k: now[k] / then[k] if p.constraint is REAL else 1
+            k: now[k] / then[k] if p.constraint in (REAL, ANGLE) else 1
             for k, p in model.parameters().items()
         }
         steepest = jnp.abs(state.slope * model.as_vector(ratios)).max()

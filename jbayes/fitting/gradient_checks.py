@@ -8,11 +8,11 @@ from jax import Array, lax
 
 from jbayes.data.dataset import Dataset
 from jbayes.families import Family
+from jbayes.families.m_step import fitted_to
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fast.route import Route
 from jbayes.fitting.coordinates import Chart
-from jbayes.fitting.em import maximize_family
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, is_traced, rows_last
 from jbayes.numerics.logspace import weighted
@@ -21,8 +21,8 @@ from jbayes.numerics.struct import Struct
 from jbayes.scoring import receive
 from jbayes.verbs import verb
 
-#: M-steps on one posterior, for families whose M-step only improves.
-_M_STEPS = 100
+#: An M-step may only improve. So it is repeated on one posterior, for up to so many rounds.
+_M_STEPS, _ROUNDS = 100, 40
 
 
 class GradientCheck(Struct):
@@ -117,10 +117,14 @@ def _check(model: Model, data: Dataset, device: Device) -> GradientCheck:
         ),
         {path: jnp.abs(slope).max() for path, slope in left.items()},
     )
-    tolerance = jnp.asarray(max(10 * eps**0.6, 1e-6), origin.dtype)
+    tolerance = jnp.asarray(_tolerance(origin.dtype), origin.dtype)
     ok = (jnp.stack(jax.tree.leaves(errors)) <= tolerance).all()
     steepest = jnp.stack([jnp.abs(g).max() for g in fisher.values()]).max()
     return GradientCheck(ok, *errors, steepest, tolerance)
+
+
+def _tolerance(dtype: Any) -> float:
+    return max(10 * float(jnp.finfo(dtype).eps) ** 0.6, 1e-6)
 
 
 def _rules_for(model: Model, x: Any, weights: Array) -> Rules:
@@ -131,19 +135,26 @@ def m_steps(model: Model, x: Any, shares: Array, count: int) -> Family:
     """The family after this many M-steps on rows that count by their `(N, K)` shares."""
     rules = _rules_for(model, x, shares.sum(axis=1)).under(model.family_field)
 
-    def gather(family: Family) -> tuple[Any, None]:
-        return family.on_blocks(Route()).gather(rows_last(x), shares.T), None
+    def m_step(_: int, family: Family) -> Family:
+        return fitted_to(family, rows_last(x), shares.T, rules, Route())
 
-    return lax.fori_loop(0, count, lambda _, f: maximize_family(f, gather, rules)[0], model.family)
+    return lax.fori_loop(0, count, m_step, model.family)
 
 
 def slope_after_m_steps(model: Model, x: Any, shares: Array) -> dict[str, Array]:
     """The gradient that the family's M-step leaves in the mean log-probability under `shares`."""
 
-    def mean_log_prob(steps: dict[str, Array]) -> Array:
-        scores = chart.at(steps).family.on_blocks(Route()).score(rows_last(x))
-        return weighted(shares.T, scores).sum() / shares.sum()
+    def one_round(state: tuple) -> tuple:
+        def mean_log_prob(steps: dict[str, Array]) -> Array:
+            scores = chart.at(steps).family.on_blocks(Route()).score(rows_last(x))
+            return weighted(shares.T, scores).sum() / shares.sum()
 
-    model = model.with_family(m_steps(model, x, shares, _M_STEPS))
-    chart = Chart(model, _rules_for(model, x, shares.sum(axis=1)))
-    return jax.grad(mean_log_prob)(chart.origin)
+        rounds, old, _, _ = state
+        new = old.with_family(m_steps(old, x, shares, _M_STEPS))
+        chart = Chart(new, _rules_for(new, x, shares.sum(axis=1)))
+        slopes = jax.grad(mean_log_prob)(chart.origin)
+        steep = abs(new.as_vector(slopes)).max() > _tolerance(new.dtype) / 4
+        return rounds + 1, new, slopes, steep & (new.as_vector() != old.as_vector()).any()
+
+    start = 0, model, jax.tree.map(jnp.zeros_like, model.values()), jnp.asarray(True)
+    return lax.while_loop(lambda state: state[3] & (state[0] < _ROUNDS), one_round, start)[2]

@@ -8,7 +8,6 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jbayes.data.dataset import Dataset
-from jbayes.families import MultivariateNormal
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fitting.coordinates import Chart
@@ -18,12 +17,10 @@ from jbayes.fitting.result import Fit, receive_fit
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, leading, matmul
 from jbayes.numerics.batching import map_in_groups
-from jbayes.numerics.covariances import cholesky
-from jbayes.numerics.parameters import prefixed, under
+from jbayes.numerics.constraints import ZERO
+from jbayes.numerics.parameters import prefixed
 from jbayes.verbs import verb
 
-#: A probability or rate below this is 0. Its second derivatives would overflow.
-_ZERO = 1e-12
 #: With less information than this, a coordinate's standard error is over 10: the likelihood is
 #: flat in it, as it is in the logarithm of a probability whose maximum lies at 0.
 _FLAT = 1e-2
@@ -36,9 +33,9 @@ def standard_errors(
 ) -> Any:
     """A pytree shaped like `fit.model`, with each parameter's standard error on its own scale.
 
-    Fixed entries get 0. Entries on a boundary, or that the data do not identify, get NaN, and
-    are held while the others' errors are found. A prior's curvature counts. Pass the data,
-    weights and labels of the fit.
+    Fixed entries get 0. Entries on a boundary or at infinity, or that the data do not identify,
+    get NaN, and are held while the others' errors are found. A prior's curvature counts. Pass the
+    data, weights and labels of the fit.
 
     >>> x = jb.datasets.earthquakes()
     >>> fit = jb.em(jb.Mixture(jb.Poisson([10.0]), weights=[1.0]), x)
@@ -50,29 +47,28 @@ def standard_errors(
 
 
 def _pinned(model: Model, rules: Rules) -> dict[str, Array]:
-    """The entries that sit at a zero or on the floor. A matrix goes as a whole."""
-    pinned = {}
+    """The entries that sit at a limit, a floor or a ceiling. A matrix goes as a whole."""
+    pinned, units = {}, model.units(rules)
     for path, (value, constraint, _, _) in model.parameters().items():
-        pinned[path] = constraint.margin(value) < _ZERO
+        found = constraint.is_at_limit(value, units[path])
         if path in rules.floor:
-            pinned[path] = constraint.is_collapsed(value, rules.floor[path])
+            found = constraint.is_collapsed(value, rules.floor[path])
+        if path in rules.ceiling:
+            found |= 1.001 * value >= leading(rules.ceiling[path], value)
+        pinned[path] = rules.pooled(path, found.astype(int)) > 0
     return pinned
 
 
-def _whitened(node: Any, steps: dict, held: dict) -> dict:
+def _whitened(chart: Chart, steps: dict) -> dict:
     """Let correlated means move along their covariance's factor.
 
     Column by column, nearly collinear ones have an information that float32 takes for singular.
     """
-    for name, child in node.children().items():
-        steps = steps | prefixed(name, _whitened(child, under(name, steps), under(name, held)))
-    if not isinstance(node, MultivariateNormal):
-        return steps
-    moved = matmul(
-        leading(cholesky(node.covariance), steps["mean"][..., None]), steps["mean"][..., None]
-    )[..., 0]
-    free = ~held["mean"].any(axis=1, keepdims=True)
-    return steps | {"mean": jnp.where(free, moved / node.units()["mean"], steps["mean"])}
+    model = chart.model
+    for path, axes in prefixed(model.family_field, model.family.location_axes()).items():
+        own = ~(chart.held[path] | chart.rules.ties(path, steps[path])).any(axis=-1, keepdims=True)
+        steps[path] = jnp.where(own, matmul(axes, steps[path][..., None])[..., 0], steps[path])
+    return steps
 
 
 @verb(brief=True)
@@ -82,7 +78,7 @@ def _standard_errors(fit: Fit, data: Dataset, device: Device) -> Any:
     fit.check_against(data)
     pinned = _pinned(model, rules)
     zeros = {
-        k: jnp.where(pinned[k] & (v < _ZERO), 0, v)
+        k: jnp.where(pinned[k] & (v < ZERO), 0, v)
         for k, v in model.values().items()
         if k not in rules.floor and k not in rules.prior
     }
@@ -95,7 +91,7 @@ def _standard_errors(fit: Fit, data: Dataset, device: Device) -> Any:
         )
 
     def build(theta: Array) -> Model:
-        return chart.at(_whitened(model, unravel(theta), chart.held))
+        return chart.at(_whitened(chart, unravel(theta)))
 
     def objective(theta: Array) -> Array:
         built = build(theta)

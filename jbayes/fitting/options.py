@@ -1,28 +1,41 @@
-"""From the `fixed`, `prior` and `floor` that users give to the rules of an M-step."""
+"""From the `fixed`, `tied`, `prior` and `floor` that users give to the rules of an M-step."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jbayes import priors
 from jbayes.families import Family
+from jbayes.families.concentrated import Concentrated
 from jbayes.families.rules import Rules
 from jbayes.fitting.excerpts import Excerpt
+from jbayes.fitting.masks import declared, mask_rules, owner_of, paths_under, read_masks
 from jbayes.latent.model import Model
-from jbayes.numerics.arrays import as_float, cast_floats, float_type, is_traced
+from jbayes.numerics.arrays import as_float, cast_floats, float_type
 from jbayes.numerics.checks import require
-from jbayes.numerics.constraints import COVARIANCE, NONNEGATIVE, POSITIVE, PROBABILITY, SIMPLEX
-from jbayes.numerics.parameters import Parameterized, prefixed
+from jbayes.numerics.constraints import (
+    COVARIANCE,
+    FRACTION,
+    MAGNITUDE,
+    NONNEGATIVE,
+    POSITIVE,
+    PROBABILITY,
+    SIMPLEX,
+    TAIL,
+)
+from jbayes.numerics.parameters import prefixed
 
 #: The priors of single parameters, where no closed form needs a conjugate one.
 _PRIORS = {
     POSITIVE: priors.Gamma,
     NONNEGATIVE: priors.Gamma,
+    MAGNITUDE: priors.Gamma,
+    TAIL: priors.Gamma,
     PROBABILITY: priors.Beta,
+    FRACTION: priors.Beta,
     SIMPLEX: priors.Dirichlet,
 }
 
@@ -33,61 +46,18 @@ class Options(NamedTuple):
     fixed: dict[str, Any]
     prior: dict[str, Any]
     floor: Any
+    tied: dict[str, Any]
 
 
-def read_options(fixed: Any = None, prior: Any = None, floor: Any = None) -> Options:
-    for name, value in (("fixed", fixed), ("prior", prior)):
+def read_options(
+    fixed: Any = None, prior: Any = None, floor: Any = None, tied: Any = None
+) -> Options:
+    for name, value in (("fixed", fixed), ("prior", prior), ("tied", tied)):
         if value is not None and not isinstance(value, Mapping):
-            raise TypeError(f'{name} is a dict by attribute path, such as {{"transition": ...}}')
-    masks = {
-        path: jnp.asarray(mask) if is_traced(mask) else np.asarray(mask)
-        for path, mask in (fixed or {}).items()
-        if mask is not False
-    }
-    for path, mask in masks.items():
-        if mask.dtype != bool:
-            raise ValueError(
-                f"fixed[{path!r}] must be True or a boolean mask: values go in the model"
-            )
+            raise TypeError(f'{name} is a dict by attribute path, such as {{"emissions.df": ...}}')
     is_leaf = lambda node: not isinstance(node, dict)  # noqa: E731
     floor = None if floor is None else jax.tree.map(as_float, floor, is_leaf=is_leaf)
-    return Options(masks, dict(prior or {}), floor)
-
-
-def paths_under(model: Parameterized, path: str, option: str) -> list[str]:
-    """The parameters at or below a path."""
-    known = list(model.parameters())
-    found = [full for full in known if f"{full}.".startswith(f"{path}.")]
-    if not found:
-        raise ValueError(f"{option} names {path!r}, but the model's parameters are {known}")
-    return found
-
-
-def fixed_masks(model: Parameterized, fixed: Mapping[str, Any]) -> dict[str, Any]:
-    """A mask of full shape for each parameter that `fixed` reaches."""
-    parameters = model.parameters()
-    masks: dict[str, Any] = {}
-    for path, mask in fixed.items():
-        for full in paths_under(model, path, "fixed"):
-            value, constraint, shared, _ = parameters[full]
-            if value is None:
-                raise ValueError(f"{full} is fixed, but the model has not set it")
-            wanted = value.shape if full == path else () if shared else value.shape[:1]
-            if mask.shape not in ((), wanted):
-                raise ValueError(
-                    f"fixed[{path!r}] has shape {mask.shape}: give True, or a mask {wanted}"
-                )
-            spread = mask.reshape(mask.shape + (1,) * (value.ndim - mask.ndim))
-            masks[full] = masks.get(full, np.zeros(value.shape, bool)) | spread
-            constraint.check_mask(f"fixed[{path!r}]", masks[full])
-    return masks
-
-
-def _owner(model: Parameterized, full: str) -> Parameterized:
-    for name, child in model.children().items():
-        if full.startswith(f"{name}."):
-            return _owner(child, full.removeprefix(f"{name}."))
-    return model
+    return Options(read_masks(fixed, "fixed"), dict(prior or {}), floor, read_masks(tied, "tied"))
 
 
 def _priors(model: Model, shaped: Model, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,9 +65,15 @@ def _priors(model: Model, shaped: Model, given: Mapping[str, Any]) -> dict[str, 
     found = {}
     for path, prior in given.items():
         first, *others = paths_under(model, path, "prior")
-        owner, name = _owner(shaped, first), f"prior[{path!r}]"
+        (owner, field), name = owner_of(shaped, first), f"prior[{path!r}]"
         wanted = _PRIORS.get(shaped.parameters()[first].constraint)
-        if isinstance(owner, Family) and (owner.has_closed_form or others):
+        if isinstance(owner, Family) and owner.has_closed_form and owner.takes_priors:
+            if others or field not in owner.takes_priors:
+                allowed = first.removesuffix(field) + owner.takes_priors[0]
+                raise ValueError(
+                    f"{name}: {type(owner).__name__} takes a prior at {allowed!r} only"
+                )
+        elif isinstance(owner, Family) and (owner.has_closed_form or others):
             if len(others) + 1 != len(owner.parameters()):
                 whole = first.rpartition(".")[0]
                 raise ValueError(f"{name}: a prior covers one whole family, so use {whole!r}")
@@ -115,7 +91,9 @@ def _priors(model: Model, shaped: Model, given: Mapping[str, Any]) -> dict[str, 
 
 def prior_shapes(model: Model, path: str, prior: Any) -> dict[str, tuple[int, ...]]:
     """The shape that each hyperparameter of the prior at `path` has to broadcast to."""
-    first, *others = (model.values()[full].shape for full in paths_under(model, path, "prior"))
+    first, *others = (
+        declared(model, full).value.shape for full in paths_under(model, path, "prior")
+    )
     if isinstance(prior, priors.NormalInverseWishart):
         return {"mean": first, "count": first[:1], "df": others[0][:-2], "scale": others[0]}
     if isinstance(prior, priors.NormalInverseGamma):
@@ -139,18 +117,22 @@ def _check_prior(prior: Any, name: str, allowed: dict[str, tuple[int, ...]]) -> 
             require(getattr(prior, field) >= 1, f"{name}.{field}", rule, getattr(prior, field))
 
 
-def _floors(model: Model, excerpt: Excerpt, given: Any) -> dict[str, Array]:
-    """The floor of each variance: what was given for it, or else what the data suggest."""
+def _rows_for_bounds(excerpt: Excerpt) -> tuple[Any, Array]:
     x, present = excerpt.x, excerpt.weight > 0
     if excerpt.extremes is not None:  # A column that is constant in a sample need not be so in all.
         x = jax.tree.map(lambda *rows: jnp.concatenate(rows), x, excerpt.extremes)
         present = jnp.append(present, jnp.ones(2, bool))
-    found = prefixed(model.family_field, model.family.floors(x, present))
+    return x, present
+
+
+def _floors(model: Model, rows: tuple[Any, Array], given: Any) -> dict[str, Array]:
+    """The floor of each variance: what was given for it, or else what the `rows` suggest."""
+    found = prefixed(model.family_field, model.family.floors(*rows))
     if given is None:
         return found
     for path, floor in (given if isinstance(given, dict) else {model.family_field: given}).items():
         for full in _floored(model, path, found):
-            value, constraint, shared, _ = model.parameters()[full]
+            value, constraint, shared, _ = declared(model, full)
             shape = (
                 found[full].shape
                 if full in found
@@ -167,10 +149,11 @@ def _floored(model: Model, path: str, variances: Mapping[str, Any]) -> list[str]
     """The parameters that a floor at `path` bounds: the one that it names, or the variances."""
     parameters, below = model.parameters(), paths_under(model, path, "floor")
     if below == [path]:
-        if parameters[path].constraint not in (POSITIVE, NONNEGATIVE, COVARIANCE):
+        if parameters[path].constraint not in (POSITIVE, NONNEGATIVE, COVARIANCE, MAGNITUDE, TAIL):
             raise ValueError(f"floor names {path!r}, but only a positive parameter can have one")
         return below
     positive = [full for full in below if parameters[full].constraint in (POSITIVE, COVARIANCE)]
+    positive = [full for full in positive if not isinstance(owner_of(model, full)[0], Concentrated)]
     if len(positive) > 1 and set(positive) - variances.keys():
         raise ValueError(f"floor could bound any of {positive}: give it as {{path: value}}")
     return positive
@@ -179,7 +162,9 @@ def _floored(model: Model, path: str, variances: Mapping[str, Any]) -> list[str]
 def with_floors(rules: Rules, model: Model, excerpt: Excerpt, floor: Any) -> Rules:
     """`rules`, with the parts that depend on the data."""
     samples = prefixed(model.family_field, model.family.samples(excerpt.x, excerpt.weight))
-    return rules.replace(floor=_floors(model, excerpt, floor), sample=samples)
+    rows = _rows_for_bounds(excerpt)
+    ceilings = prefixed(model.family_field, model.family.ceilings(*rows))
+    return rules.replace(floor=_floors(model, rows, floor), ceiling=ceilings, sample=samples)
 
 
 def make_rules(model: Model, shaped: Model, excerpt: Excerpt, options: Options) -> Rules:
@@ -187,8 +172,8 @@ def make_rules(model: Model, shaped: Model, excerpt: Excerpt, options: Options) 
     for floor in jax.tree.leaves(options.floor):
         NONNEGATIVE.check("floor", floor)
     require(excerpt.weight.max() > 0, "x", "no row counts: every length or sample_weight is 0")
-    masks = {path: jnp.asarray(mask) for path, mask in fixed_masks(model, options.fixed).items()}
-    rules = Rules(masks, _priors(model, shaped, options.prior))
+    masks = jax.tree.map(jnp.asarray, mask_rules(model, shaped, options.fixed, options.tied))
+    rules = masks.replace(prior=_priors(model, shaped, options.prior))
     return with_floors(rules, shaped, excerpt, options.floor)
 
 

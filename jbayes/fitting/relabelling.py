@@ -8,7 +8,8 @@ from jax import Array
 
 from jbayes.families import Family
 from jbayes.families.rules import Rules
-from jbayes.fitting.options import paths_under, prior_shapes
+from jbayes.fitting.masks import declared, paths_under
+from jbayes.fitting.options import prior_shapes
 from jbayes.fitting.result import Fit
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, cast_floats, float_type
@@ -26,7 +27,13 @@ def relabel[M: Model | Fit](subject: M, order: Array) -> M:
         if path in model.law_shapes():  # every axis runs over states
             return array[jnp.ix_(*[order if n > 1 else jnp.arange(1) for n in array.shape])]
         shared = path in parameters and parameters[path].shared
-        return array[order] if array.ndim and len(array) > 1 and not shared else array
+        if shared or not array.ndim or len(array) == 1:
+            return array
+        return array.reshape(model.size, -1)[order].reshape(array.shape)
+
+    def moved_tie(path: str, mask: Array) -> Array:
+        for_each = path in parameters and mask.ndim < declared(model, path).value.ndim
+        return mask if for_each else moved(path, jnp.asarray(mask))
 
     def all_moved(arrays: dict) -> dict:
         return {path: moved(path, jnp.asarray(array)) for path, array in arrays.items()}
@@ -51,6 +58,7 @@ def relabel[M: Model | Fit](subject: M, order: Array) -> M:
     return subject.replace(  # type: ignore[return-value]
         model=relabelled,
         fixed=all_moved(subject.fixed),
+        tied={path: moved_tie(path, mask) for path, mask in subject.tied.items()},
         zeros=all_moved(subject.zeros),
         prior={path: moved_prior(path, prior) for path, prior in subject.prior.items()},
     )
@@ -67,14 +75,8 @@ def best_match(model: Model, to: Model, rules: Rules) -> Array:
     """The order that brings the components nearest to those of `to`, in their own spreads."""
     from optax.assignment import hungarian_algorithm  # optax is slow to import
 
-    units, targets = to.family.units_under(rules.under(to.family_field)), to.family.values()
-    cost = jnp.zeros((model.size, model.size), float_type(model.values()))
-    for path, (value, constraint, shared, _) in model.family.parameters().items():
-        if not shared:
-            gaps = constraint.root(targets[path])[:, None] - constraint.root(value)[None]
-            gaps /= units[path][:, None]
-            cost += (gaps**2).reshape(*cost.shape, -1).sum(axis=-1)
-    wanted, found = hungarian_algorithm(jnp.nan_to_num(jnp.log1p(cost), posinf=1e3))
+    cost = model.family.distances_to(to.family, rules.under(to.family_field)).T
+    wanted, found = hungarian_algorithm(jnp.nan_to_num(jnp.log1p(cost), nan=1e3, posinf=1e3))
     return found[jnp.argsort(wanted)]
 
 

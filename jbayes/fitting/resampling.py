@@ -33,6 +33,7 @@ from jbayes.numerics.arrays import (
 )
 from jbayes.numerics.batching import Queue, side_by_side
 from jbayes.numerics.checks import all_well, require_weights
+from jbayes.numerics.constraints import ANGLE
 from jbayes.numerics.host import check_count
 from jbayes.numerics.status import Status
 from jbayes.numerics.struct import static
@@ -60,6 +61,7 @@ def bootstrap(
     row or sequence of weight 3 is drawn three times, so `sample_weight` cannot be traced. Starts
     reopen the probabilities that the fit drove to zero, but not those that its start had set to
     zero. A replicate is also `DEGENERATE` if its data hold no row from some component.
+    A mean direction lies within half a turn of the fit's, so its quantiles ignore the seam.
 
     >>> x = jb.datasets.earthquakes()
     >>> fit = jb.em(jb.Mixture(jb.Poisson([10.0]), weights=[1.0]), x)
@@ -182,7 +184,15 @@ class Bootstrap(EM):
 
 
 def _aligned(model: Model, to: Model, held: dict[str, Array], rules: Rules) -> Model:
-    """Relabelled, unless that would move a value that is held and so tells components apart."""
-    moved = relabel(model, best_match(model, to, rules))
-    kept = [(~held[k] | (v == model.values()[k])).all() for k, v in moved.values().items()]
-    return select(jnp.stack(kept).all(), moved, model)
+    """Relabelled, unless that would move what is held or tied and so tells components apart.
+
+    Angles are given in the turn that is nearest to those of `to`.
+    """
+    moved, old = relabel(model, best_match(model, to, rules)), model.values()
+    kept = [
+        ((~held[k] | (v == old[k])) & (v == rules.from_first(k, v))).all()
+        for k, v in moved.values().items()
+    ]
+    model, values = select(jnp.stack(kept).all(), moved, model), to.values()
+    turning = ((k, p.value) for k, p in model.parameters().items() if p.constraint is ANGLE)
+    return model.with_values({k: values[k] + ANGLE.gap(v, values[k]) for k, v in turning})

@@ -11,9 +11,11 @@ from jbayes.data.dataset import Dataset, Tally
 from jbayes.data.intake import Intake
 from jbayes.families import Family
 from jbayes.families.rules import Rules
+from jbayes.fitting.coordinates import idle_entries
 from jbayes.fitting.loop import Run
+from jbayes.fitting.masks import mask_rules
 from jbayes.fitting.openings import zeros_of
-from jbayes.fitting.options import Options, fixed_masks
+from jbayes.fitting.options import Options
 from jbayes.fitting.twins import has_twins
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import is_traced
@@ -50,7 +52,7 @@ class Fit(Result):
     moves: Array
     #: The size of the sample on which the starts ran, or 0 if they ran on all rows.
     sampled_rows: Array
-    #: Only `fixed` lowers it: a probability that fell to zero still counts.
+    #: Only `fixed` and `tied` lower it: a probability that fell to zero still counts.
     num_parameters: Array
     #: The weighted number of rows or steps.
     num_rows: Array
@@ -60,6 +62,7 @@ class Fit(Result):
     fixed: dict[str, Array]
     prior: dict[str, Any]
     floor: Any
+    tied: dict[str, Array]
     #: Where the start already lay on a boundary, which the fit could not leave.
     zeros: dict[str, Array]
 
@@ -84,7 +87,7 @@ class Fit(Result):
 
     @property
     def options(self) -> Options:
-        return Options(self.fixed, self.prior, self.floor)
+        return Options(self.fixed, self.prior, self.floor, self.tied)
 
     def check_against(self, data: Dataset) -> None:
         """`require` a fit that did not fail, and data that could be the ones it was fitted to."""
@@ -222,10 +225,11 @@ def as_fit(
     outcome: Outcome, like: Model, given: Model, options: Options, tally: Tally, active: Any = None
 ) -> Fit:
     """The `Fit` of a run that started from what `given` has set."""
-    fields, masks = outcome._asdict(), fixed_masks(given, options.fixed)
-    model, free = like.with_vector(fields.pop("vector")), 0
-    for path, (value, constraint, _, padding) in model.parameters().items():
-        held = np.zeros(value.shape, bool) | masks.get(path, False) | padding
+    fields, free = outcome._asdict(), 0
+    model = like.with_vector(fields.pop("vector"))
+    _, idle = idle_entries(model, mask_rules(given, like, options.fixed, options.tied))
+    for path, (_, constraint, _, _) in model.parameters().items():
+        held = idle[path]
         free += constraint.count(held if active is None else held | ~model.within(path, active))
     return Fit(
         model=model,

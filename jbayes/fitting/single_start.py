@@ -51,6 +51,7 @@ def em_step(
     sample_weight: ArrayLike = None,
     labels: ArrayLike = None,
     fixed: dict[str, Any] | None = None,
+    tied: dict[str, Any] | None = None,
     prior: dict[str, Any] | None = None,
     floor: Any = None,
     complete: bool = False,
@@ -64,7 +65,7 @@ def em_step(
     model, intake = receive(
         model, x, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
     )
-    improved, log_likelihood = _em_step(model, intake.data, read_options(fixed, prior, floor))
+    improved, log_likelihood = _em_step(model, intake.data, read_options(fixed, prior, floor, tied))
     name_the_impossible(log_likelihood, model, intake.data)
     return improved.named_like(intake.family), log_likelihood
 
@@ -73,7 +74,7 @@ def em_step(
 def _em_step(model: Model, data: Dataset, options: Options, device: Device) -> tuple[Model, Array]:
     model, data = model.checked_with(data)
     rules = em_rules(model, model, take_excerpt(model, data), options)
-    statistics, improved = textbook.em_step(model.e_step(data, device), model, rules)
+    statistics, improved = textbook.em_step(model.e_step(data, device), rules.tie(model), rules)
     return improved, statistics.log_likelihood
 
 
@@ -87,6 +88,7 @@ def em(
     sample_weight: ArrayLike = None,
     labels: ArrayLike = None,
     fixed: dict[str, Any] | None = None,
+    tied: dict[str, Any] | None = None,
     prior: dict[str, Any] | None = None,
     floor: Any = None,
     complete: bool = False,
@@ -103,6 +105,8 @@ def em(
         sample_weight: How often each row of a mixture, or each sequence of an HMM, counts.
         labels: Each row's known component or state, or -1.
         fixed: By attribute path, True or a mask of the entries to hold: `{"transition": mask}`.
+        tied: Likewise, the entries that all components share: `{"components.df": True}`. A mask
+            may leave out the components' axis. Where the start differs, it takes their mean.
         prior: By attribute path, a conjugate prior: `{"weights": jb.priors.Dirichlet([2, 2])}`.
         floor: The least variance: one number, one for each column, or a dict of those by path.
             By default it is 1e-3 times the squared median gap between a column's distinct values.
@@ -116,7 +120,10 @@ def em(
     model, intake = receive(
         model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
     )
-    options, schedule = read_options(fixed, prior, floor), Schedule(max_iter, accelerate, progress)
+    options, schedule = (
+        read_options(fixed, prior, floor, tied),
+        Schedule(max_iter, accelerate, progress),
+    )
     return EM(model, intake.data, options, tol, schedule).fit(intake.family)
 
 
@@ -161,11 +168,8 @@ class EM(Job):
         model, data = self.model.checked_with(self.data)
         rules = em_rules(model, model, take_excerpt(model, data), self.options)
         self.schedule.check(self.tol)
-        return (
-            model,
-            rules,
-            Run.starting_at(model.as_vector(), model.size, self.schedule, all_well()),
-        )
+        start = rules.tie(model).as_vector()
+        return model, rules, Run.starting_at(start, model.size, self.schedule, all_well())
 
     def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
         def member(job: EM, state: Any, steps: Array, batch: int) -> tuple[Any, Array]:

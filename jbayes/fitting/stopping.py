@@ -42,13 +42,12 @@ class Move(NamedTuple):
 
 
 def measure(old: Model, new: Model, rules: Rules) -> Move:
-    def roots(model: Model) -> Array:
-        return model.as_vector(
-            {k: p.constraint.root(p.value) for k, p in model.parameters().items()}
-        )
-
-    before, after, start = old.as_vector(), new.as_vector(), roots(old)
-    change, unit = roots(new) - start, new.as_vector(new.units(rules))
+    starts, changes, ends = {}, {}, new.values()
+    for path, (value, constraint, _, _) in old.parameters().items():
+        starts[path] = constraint.root(value)
+        changes[path] = constraint.gap(constraint.root(ends[path]), starts[path])
+    before, after = old.as_vector(), new.as_vector()
+    start, change, unit = map(new.as_vector, (starts, changes, new.units(rules)))
     margins = old.as_vector({k: p.constraint.margin(p.value) for k, p in old.parameters().items()})
     size = jnp.where(
         jnp.abs(after - before) > 2 * rounding(before), jnp.abs(change) / unit, 0

@@ -26,6 +26,7 @@ def em_stream(
     tol: float = TOL,
     accelerate: bool = True,
     fixed: dict[str, Any] | None = None,
+    tied: dict[str, Any] | None = None,
     prior: dict[str, Any] | None = None,
     floor: Any = None,
     progress: bool = False,
@@ -42,10 +43,10 @@ def em_stream(
     """
     schedule = Schedule(max_iter, accelerate)
     schedule.check(tol)
-    options, source = read_options(fixed, prior, floor), Source(model, batches)
+    options, source = read_options(fixed, prior, floor, tied), Source(model, batches)
     model, excerpt = source.survey()
     rules, tick = _rules(model, model, excerpt, options), ticker("EM", progress)
-    run = Run.starting_at(model.as_vector(), model.size, schedule, jnp.asarray(True))
+    run = Run.starting_at(rules.tie(model).as_vector(), model.size, schedule, jnp.asarray(True))
     stepper = Stepper(model, rules, jnp.asarray(tol, model.dtype), tick, while_loop=_host_loop)
     run = stepper.iterate(source.expect, run, max_iter + 1)
     tick(0, True)

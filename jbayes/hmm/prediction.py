@@ -9,11 +9,12 @@ from jax import Array, lax
 
 from jbayes.data.dataset import Dataset
 from jbayes.data.packing import Sequences
-from jbayes.families import Family, Product
+from jbayes.families import Family
 from jbayes.fast import chains
 from jbayes.fast.devices import Device
 from jbayes.latent.markov import HMM
-from jbayes.numerics.arrays import ArrayLike, einsum, matmul
+from jbayes.numerics import angles
+from jbayes.numerics.arrays import ArrayLike, einsum, matmul, trailing
 from jbayes.numerics.checks import require
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities
@@ -25,10 +26,9 @@ from jbayes.verbs import verb
 
 def by_part(function: Callable, family: Family, *trees: Any) -> Any:
     """`function(part, its arrays...)` for each part of a product, or for the family itself."""
-    if not isinstance(family, Product):
+    if not (parts := family.by_name()):
         return function(family, *trees)
-    parts = family.parts.items()
-    return {name: by_part(function, part, *(x[name] for x in trees)) for name, part in parts}
+    return {k: by_part(function, part, *(x[k] for x in trees)) for k, part in parts.items()}
 
 
 def mixed(probs: Array, tails: Array) -> Array:
@@ -44,14 +44,17 @@ class Forecast(Struct):
 
     @property
     def mean(self) -> Any:
-        """`(steps, ...)` expected rows."""
-        rows = self.model.family.expectation()
+        """`(steps, ...)` expected rows. For angles it is the mean direction."""
+        rows = self.model.family.mean_under(self.probs.reshape(-1, self.model.size))
         return jax.tree.map(
-            lambda rows: jnp.tensordot(self.probs, rows, 1, precision="highest"), rows
+            lambda rows: rows.reshape(*self.probs.shape[:-1], *rows.shape[1:]), rows
         )
 
     def quantile(self, q: ArrayLike) -> Any:
-        """The least value that a cell stays within with probability `q`, whose axes come first."""
+        """The least value that a cell stays within with probability `q`, whose axes come first.
+
+        Angles are counted from opposite their mean direction, and lie within half a turn of it.
+        """
         return _quantile(self, q)
 
     def sample(self, key: Array, n: int) -> Any:
@@ -65,28 +68,36 @@ def _quantile(forecast: Forecast, q: Array) -> Any:
     q = jnp.asarray(q, probs.dtype)
     require((q > 0) & (q < 1), "q", "it must lie between 0 and 1", q)
 
-    def invert(family: Family, means: Array, q: Array) -> Array:
-        def reached(value: Array) -> Array:
-            below, above = (mixed(probs, tail(value)) for tail in (family.cdf, family.survival))
-            return jnp.where(q <= 0.5, below >= q, above <= 1 - q)
+    def for_part(family: Family) -> Array:
+        invert = _invert_on_circle if family.circular else _invert
+        values = jax.vmap(lambda q: invert(family, probs, q))(q.ravel())
+        return values.reshape(*q.shape, *forecast.probs.shape[:-1], *values.shape[2:])
 
-        top = jnp.full(
-            (len(probs), *means.shape[1:]), jnp.finfo(probs.dtype).max ** 0.5, probs.dtype
-        )
-        negative = reached(0 * top) & (not family.discrete)
-        size = first_crossing(
-            lambda size: reached(jnp.where(negative, -size, size)) != negative, top
-        )
-        value = jnp.where(negative, -size, size) + 0 * probs[:, 0].reshape(
-            -1, *[1] * (top.ndim - 1)
-        )
-        return value.reshape(*forecast.probs.shape[:-1], *means.shape[1:])
+    return by_part(for_part, forecast.model.family)
 
-    def for_part(family: Family, means: Array) -> Array:
-        values = jax.vmap(lambda q: invert(family, means, q))(q.ravel())
-        return values.reshape(*q.shape, *values.shape[1:])
 
-    return by_part(for_part, forecast.model.family, forecast.model.family.expectation())
+def _invert(family: Family, probs: Array, q: Array) -> Array:
+    def reached(value: Array) -> Array:
+        below, above = (mixed(probs, tail(value)) for tail in (family.cdf, family.survival))
+        return jnp.where(q <= 0.5, below >= q, above <= 1 - q)
+
+    limits = jnp.finfo(probs.dtype)
+    top = jnp.full_like(family.mean_under(probs), limits.max**0.5)
+    negative = reached(0 * top) & (not family.discrete)
+    size = first_crossing(lambda size: reached(jnp.where(negative, -size, size)) != negative, top)
+    value = jnp.where(size <= limits.tiny, 0, jnp.where(negative, -size, size))
+    return value + 0 * trailing(probs[:, 0], value)  # NaN after an impossible row
+
+
+def _invert_on_circle(family: Family, probs: Array, q: Array) -> Array:
+    def unwound(angle: Array) -> Array:
+        """The distribution function, which goes on rising by 1 a turn."""
+        inside = angles.wrapped(angle)
+        return mixed(probs, family.cdf(inside)) + jnp.round((angle - inside) / (2 * jnp.pi))
+
+    start = family.mean_under(probs) - jnp.pi
+    target, turn = unwound(start) + q, jnp.full_like(start, 2 * jnp.pi)
+    return start + first_crossing(lambda arc: unwound(start + arc) >= target, turn)
 
 
 @verb("n")

@@ -77,10 +77,10 @@ def _quantiles(probs: Array, family: Family, x: Array, place: Array) -> Array:
     """The normal quantiles of cells whose states have these `probs`, from their smaller tail."""
 
     def tail(function: Any) -> Array:
-        here = mixed(probs, function(x))
-        return (
-            place * here + (1 - place) * mixed(probs, function(x - 1)) if family.discrete else here
-        )
+        here, before = mixed(probs, function(x)), family.just_below(x)
+        if before is None:
+            return here
+        return place * here + (1 - place) * mixed(probs, function(before))
 
     below, above = tail(family.cdf), tail(family.survival)
     smaller = jnp.maximum(jnp.minimum(below, above), jnp.finfo(x.dtype).tiny)

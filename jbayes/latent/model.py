@@ -209,8 +209,8 @@ class Model(Parameterized):
         dtype = float_type(self.values(), data.x)
         model, data = cast_floats(self, dtype), data.cleaned(dtype)
         x, given = data.flat(data.x), model.family.values()
-        fitting = jax.eval_shape(lambda family, x: family.start(x, self.size), model.family, x)
-        for path, wanted in fitting.values().items():
+        fitting = jax.eval_shape(lambda f, x: f.start(x, self.size).values(), model.family, x)
+        for path, wanted in ((path, fitting[path]) for path in given):
             if given[path] is not None and given[path].shape != wanted.shape:
                 rows = jax.tree.map(lambda leaf: leaf.shape[1:], x)
                 raise ValueError(

@@ -12,10 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jbayes.numerics import covariances
+from jbayes.numerics import angles, covariances
 from jbayes.numerics.arrays import add_up, einsum, leading, matmul
 from jbayes.numerics.checks import require
 from jbayes.numerics.logspace import divide, finite
+
+#: A probability or rate below this is 0. Its second derivatives would overflow.
+ZERO = 1e-12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +30,10 @@ class Constraint:
 
     def check_mask(self, name: str, fixed: Array) -> None:
         """Refuse patterns of fixed entries that the free coordinates cannot express."""
+
+    def check_tie(self, name: str, tied: Array) -> None:
+        """The same for tied entries."""
+        self.check_mask(name, tied)
 
     def coordinates(self, value: Array, fixed: Array) -> Array:
         """Which entries stand for a free coordinate. Their number depends on `fixed` alone."""
@@ -48,6 +55,10 @@ class Constraint:
         """Undo `root`, given a `value` that holds the fixed entries."""
         return root
 
+    def gap(self, to: Array, start: Array) -> Array:
+        """The way from one root to another."""
+        return to - start
+
     def unit(self, value: Array) -> Array:
         """How far `root` has to move to change the law of a row a great deal."""
         return jnp.ones_like(value)
@@ -55,6 +66,10 @@ class Constraint:
     def margin(self, value: Array) -> Array:
         """The distance to a boundary on which a maximum may lie."""
         return jnp.full_like(value, jnp.inf)
+
+    def is_at_limit(self, value: Array, unit: Array) -> Array:
+        """Whether an entry has reached a boundary, as far as its law can tell."""
+        return self.margin(value) < ZERO
 
     def is_left_over(self, value: Array, zeros: Array) -> Array | bool:
         """Which entries are on a boundary only because others are at these `zeros`."""
@@ -83,6 +98,19 @@ def _toward_typical(value: Array, shares: Array, amount: Array | float) -> Array
     return value + amount * (einsum("k,k...->...", shares, value)[None] - value)
 
 
+class Angle(Constraint):
+    """A direction in radians, in any turn."""
+
+    def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
+        return angles.wrapped(value + unit * step)
+
+    def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
+        return angles.wrapped(root)
+
+    def gap(self, to: Array, start: Array) -> Array:
+        return angles.difference(to, start)
+
+
 class Positive(Constraint):
     """Above 0, like a variance."""
 
@@ -103,6 +131,37 @@ class Positive(Constraint):
 
     def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
         return _toward_typical(value, shares, amount)
+
+
+class Magnitude(Positive):
+    """Above 0, like the mean of amounts. Its steps shrink with its `unit`."""
+
+    blur = Constraint.blur
+
+    def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
+        return value * jnp.exp(step * jnp.minimum(unit / jnp.sqrt(value), 1))
+
+
+class Tail(Positive):
+    """Above 0, with a maximum that may lie at infinity, like the degrees of freedom of a t."""
+
+    #: What stands for infinity.
+    most = 1e12
+
+    def root(self, value: Array) -> Array:
+        return jax.lax.rsqrt(value)
+
+    def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
+        return jnp.minimum(1 / root**2, jnp.maximum(value, self.most))
+
+    def unit(self, value: Array) -> Array:
+        return jnp.sqrt(0.1 + 1 / value)
+
+    def is_at_limit(self, value: Array, unit: Array) -> Array:
+        return (self.root(value) < 1e-3 * unit) | (value >= self.most)
+
+    def blur(self, uniforms: Array, value: Array, shares: Array, amount: Array | float) -> Array:
+        return 1 / _toward_typical(1 / value, shares, amount)
 
 
 class Nonnegative(Positive):
@@ -155,6 +214,19 @@ class Probability(Constraint):
         return value + amount * (0.01 + 0.98 * uniforms - value)
 
 
+class Fraction(Probability):
+    """Between 0 and 1, like the mean of proportions. No maximum lies at either end."""
+
+    margin, reopen, blur = Constraint.margin, Constraint.reopen, Constraint.blur
+
+    def check(self, name: str, value: Array) -> None:
+        require((value > 0) & (value < 1), name, "it must lie between 0 and 1", value)
+
+    def move(self, value: Array, step: Array, fixed: Array, unit: Array) -> Array:
+        stride = jnp.minimum(unit / jnp.sqrt(value * (1 - value)), 1)
+        return super().move(value, step * stride, fixed, unit)
+
+
 class Simplex(Nonnegative):
     """Probabilities that sum to 1 along the last axis."""
 
@@ -163,6 +235,9 @@ class Simplex(Nonnegative):
         total = add_up(jnp.moveaxis(value, -1, 0))
         rule = "probabilities must sum to 1, so divide them by their sum"
         require(jnp.abs(total - 1) < 1e-4, f"the sum of {name}", rule, total)
+
+    def check_tie(self, name: str, tied: Array) -> None:
+        require(tied == tied[..., :1], name, "probabilities can be tied only as whole rows")
 
     def share_out(self, counts: Array, value: Array, fixed: Array) -> Array:
         """Split what the fixed entries leave in proportion to `counts`. A row without any stays."""
@@ -207,7 +282,7 @@ class Covariance(Positive):
         require(balanced, name, "a covariance must be symmetric", value)
 
     def check_mask(self, name: str, fixed: Array) -> None:
-        rule = "a covariance can be fixed only as a whole (for a diagonal one, use jb.Normal)"
+        rule = "a covariance is fixed or tied only as a whole (for a diagonal one, use jb.Normal)"
         require(fixed == fixed[..., :1, :1], name, rule)
 
     def coordinates(self, value: Array, fixed: Array) -> Array:
@@ -248,3 +323,7 @@ NONNEGATIVE = Nonnegative()
 PROBABILITY = Probability()
 SIMPLEX = Simplex()
 COVARIANCE = Covariance()
+ANGLE = Angle()
+FRACTION = Fraction()
+MAGNITUDE = Magnitude()
+TAIL = Tail()

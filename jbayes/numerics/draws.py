@@ -144,6 +144,35 @@ def gamma(key: Array, shape: ArrayLike) -> Array:
     return body * jnp.exp(log_factor)
 
 
+def gamma_power(key: Array, shape: Array, power: float, factor: Array) -> Array:
+    """factor G^power, for one draw G of a gamma law with mean 1. G itself may be out of range."""
+    body, log_factor = _factored_gamma(key, shape)
+    half = jnp.exp(power * log_factor / 2)
+    return factor * (body / shape) ** power * half * half
+
+
+def von_mises(key: Array, concentration: Array) -> Array:
+    """One angle about 0 for each concentration, by Best and Fisher's method.
+
+    It is written in the tangent of the half angle, whose proposals are Cauchy, since a cosine near
+    1 has no digits left.
+    """
+    width = lax.rsqrt(1 + 4 * concentration)
+
+    def attempt(u: Array, v: Array) -> tuple[Array, Array]:
+        tangent = width * jnp.tan(jnp.pi * (u - 0.5))
+        c = 0.5 + 2 * concentration * tangent**2 / (1 + tangent**2)
+        return 2 * jnp.arctan(tangent), v < c * jnp.exp(1 - c)
+
+    return _rejection(key, attempt, ~(width > 0), width.dtype)
+
+
+def positive(draw: Array, most: float | None = None) -> Array:
+    """The nearest float above 0, and up to `most`, that arithmetic does not flush to 0."""
+    limits = jnp.finfo(draw.dtype)
+    return jnp.clip(draw, limits.tiny, most or limits.max)
+
+
 def log_dirichlet(key: Array, concentration: ArrayLike, axis: int = -1) -> Array:
     """The logarithm of a Dirichlet draw along `axis`. A concentration of 0 gives -inf."""
     body, log_factor = _factored_gamma(key, concentration)

@@ -68,3 +68,9 @@ def column_moments(x: Array, weights: Array) -> tuple[Array, Array]:
     mean = origin + weighted(shares, x - origin).sum(axis=0, keepdims=True)
     variance = weighted(shares, (x - mean) ** 2).sum(axis=0)
     return mean[0], jnp.where(variance > 0, variance, 1)
+
+
+def standard_scores(x: Array, weights: Array) -> Array:
+    """Columns with mean 0 and variance 1."""
+    mean, variance = column_moments(x, weights)
+    return (x - mean[None]) / jnp.sqrt(variance)[None]

@@ -32,7 +32,8 @@ def as_floats(*values: ArrayLike) -> list[Array]:
     ]
 
 
-def _polynomial(coefficients: Sequence[float], x: Array) -> Array:
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """By Horner's rule, from the constant term up."""
     total = coefficients[-1] * x
     for coefficient in coefficients[-2:0:-1]:
         total = (total + coefficient) * x
@@ -52,7 +53,7 @@ def _stirling(z: Array, half: float) -> tuple[Array, Array]:
     climb = (low + half) * jnp.log(high / low) - shift + jnp.log(high ** (shift - 1) / steps)
     w = jnp.where(small, high, z)
     inverse = 1 / w
-    return w, inverse * _polynomial(_STIRLING[:terms], inverse**2) + jnp.where(small, climb, 0)
+    return w, inverse * polynomial(_STIRLING[:terms], inverse**2) + jnp.where(small, climb, 0)
 
 
 def stirling_remainder(z: Array) -> Array:
@@ -92,11 +93,37 @@ def deviance(x: ArrayLike, mean: ArrayLike, gap: Array | None = None) -> Array:
     v = gap / (top + bottom)
     near = jnp.abs(v) < 0.25
     v = jnp.where(near, v, 0)
-    # log(x / mean) = 2 (v + v^3 / 3 + v^5 / 5 + ...), whose first term absorbs the cancellation.
-    odd = [2 / (2 * k + 3) for k in range(12 if x.dtype.itemsize == 8 else 5)]
-    series = v * (gap + top * v * v * _polynomial(odd, v * v))
+    series = v * (gap + top * _log_series(v))
     inside = jnp.where(near, series, top * log_ratio(top, bottom) - gap)
     return jnp.where(x == 0, mean, jnp.where(mean == 0, x + jnp.inf, inside))
+
+
+def _log_series(v: Array) -> Array:
+    """log((1 + v) / (1 - v)) / v - 2, for |v| < 1/4. The 2 is what would cancel."""
+    odd = [2 / (2 * k + 3) for k in range(12 if v.dtype.itemsize == 8 else 5)]
+    return v * v * polynomial(odd, v * v)
+
+
+def excess(t: Array, log: Array | None = None) -> Array:
+    """t - log(1 + t), which is about t^2 / 2. Pass that `log` if it is at hand, however rough."""
+    near = (t > -0.4) & (t < 0.6)
+    small = jnp.where(near, t, 0)
+    v = small / (2 + small)
+    return jnp.where(near, v * (small - _log_series(v)), t - (jnp.log1p(t) if log is None else log))
+
+
+def _digamma_remainder(z: Array) -> Array:
+    return -jax.jvp(stirling_remainder, (z,), (jnp.ones_like(z),))[1]
+
+
+def digamma_gap(z: Array) -> Array:
+    """log z - digamma(z), which tends to 1 / (2 z)."""
+    return 0.5 / z + _digamma_remainder(z)
+
+
+def digamma_gap_fall(z: Array, step: Array) -> Array:
+    """digamma_gap(z) - digamma_gap(z + step)."""
+    return 0.5 / z * (step / (z + step)) + (_digamma_remainder(z) - _digamma_remainder(z + step))
 
 
 @jax.custom_jvp

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jbayes.numerics.arrays import ArrayLike
-from jbayes.numerics.special import as_floats, deviance, stirling_error
+from jbayes.numerics.special import as_floats, deviance, log_ratio, stirling_error
 
 
 def _integrate(function: Callable[[Array], Array], scale: Array) -> Array:
@@ -106,9 +106,23 @@ def beta_tail(
     return _on_side(tail, below, upper, edge, given), jnp.where(edge, 0, density)
 
 
+def power_near_zero(
+    tail: Callable[[Array], Array], x: Array, scale: Array, power: Array, upper: bool
+) -> Array:
+    """`tail(x)`, where x / scale may underflow. There the mass below x is a power of it."""
+    least = 1e-25 * scale
+    tiny = (x > 0) & (x < least)
+    found = tail(jnp.where(tiny, least, x))
+    share = jnp.exp(power * log_ratio(jnp.where(tiny, x, least), least))
+    return jnp.where(tiny, 1 - (1 - found) * share if upper else found * share, found)
+
+
 def student_tail(df: ArrayLike, t: ArrayLike) -> tuple[Array, Array]:
     """P(|T| > t) for Student's T with `df` degrees of freedom, and the density of log |T|."""
     df, t = as_floats(df, t)
-    ratio = t * t / df
+    # Before its square can overflow, t has reached where the tail is a power of it.
+    near = jnp.minimum(abs(t), 1e9 * jnp.sqrt(df) * jnp.maximum(jnp.sqrt(df), 1))
+    ratio, power = (near / jnp.sqrt(df)) ** 2, jnp.exp(df * log_ratio(near, abs(t)))
     tail, density = beta_tail(df / 2, 0.5, 1 / (1 + ratio), False, 1 / (1 + 1 / ratio))
-    return tail, 2 * density
+    power = jnp.where(near < abs(t), power, 1)
+    return tail * power, 2 * density * power

@@ -203,7 +203,7 @@ class Moves(NamedTuple):
 
     def _changed(self, family_values: dict[str, Array], law: dict[str, Array]) -> Array:
         changes = prefixed(self.model.family_field, family_values) | law
-        return reopened(self.model, _OPENING, self.held, changes).as_vector()
+        return self.rules.tie(reopened(self.model, _OPENING, self.held, changes)).as_vector()
 
 
 def _heirs(log_joint: Array, posterior: Array) -> Array:

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.families import Family
+from jbayes.families.m_step import fitted_to
 from jbayes.families.rules import Rules
 from jbayes.fast.route import Route
-from jbayes.fitting.em import maximize_family
 from jbayes.fitting.openings import reopened
 from jbayes.numerics.arrays import rows_last
 from jbayes.numerics.logspace import divide, log, normalize, weighted
@@ -42,9 +42,10 @@ class Pair(NamedTuple):
 def pick_components(family: Family, rules: Rules, chosen: Array) -> tuple[Family, Rules]:
     """The `chosen` components by themselves. What they share with the others is held."""
     own = {path: p.value[chosen] for path, p in family.parameters().items() if not p.shared}
-    fixed = {path: rules.fixed[path][chosen] for path in own if path in rules.fixed}
-    fixed |= {k: jnp.ones(v.shape, bool) for k, v in family.values().items() if k not in own}
-    return family.with_values(own), Rules(fixed, floor=rules.floor, sample=rules.sample)
+    held = {k: rules.mask(k, v) | rules.ties(k, v) for k, v in family.values().items()}
+    fixed = {path: held[path][chosen] for path in own if path in rules.fixed | rules.tied}
+    fixed |= {path: jnp.ones_like(mask) for path, mask in held.items() if path not in own}
+    return family.with_values(own), rules.replace(fixed=fixed, tied={}, prior={})
 
 
 class Regrouping(NamedTuple):
@@ -66,7 +67,7 @@ class Regrouping(NamedTuple):
             given = jnp.where((index == 0) | merges, 0.5, jnp.stack([1 - side, side]))
             posterior = jnp.where(index > 1, posterior, given)
             members = posterior * self.group.weights[None]
-            family = self._maximize(pair.family, members, rules)
+            family = fitted_to(pair.family, rows_last(self.group.x), members, rules, self.route)
             family = reopened(family, jnp.where((index == 1) & ~merges, _OPENING, 0), rules.fixed)
             shares = divide(members.sum(axis=1), self.group.weights.sum())
             fewest = posterior.sum(axis=1).min() * self.group.rate
@@ -85,12 +86,6 @@ class Regrouping(NamedTuple):
         return self.rules.replace(
             sample={k: sample._replace(resolution=old[k].resolution) for k, sample in samples}
         )
-
-    def _maximize(self, family: Family, members: Array, rules: Rules) -> Family:
-        def gather(family: Family) -> tuple[Any, None]:
-            return family.on_blocks(self.route).gather(rows_last(self.group.x), members), None
-
-        return maximize_family(family, gather, rules)[0]
 
     def _expect(self, family: Family, shares: Array, rules: Rules) -> tuple[Array, Array]:
         """In a chain, whole windows share a component if that explains the rows better."""

@@ -31,6 +31,7 @@ def fit(
     sample_weight: ArrayLike = None,
     labels: ArrayLike = None,
     fixed: dict[str, Any] | None = None,
+    tied: dict[str, Any] | None = None,
     prior: dict[str, Any] | None = None,
     floor: Any = None,
     complete: bool = False,
@@ -62,6 +63,7 @@ def plan_fit(
     tol: ArrayLike = TOL,
     accelerate: bool = True,
     fixed: Any = None,
+    tied: Any = None,
     prior: Any = None,
     floor: Any = None,
     progress: bool = False,
@@ -73,7 +75,10 @@ def plan_fit(
     rows = intake.rows * int(np.prod(intake.data.shape[1:]))
     if rows < model.size and not is_located(model.family):
         raise ValueError(f"x has {rows} rows, too few to draw starts for {model.size} components")
-    options, schedule = read_options(fixed, prior, floor), Schedule(max_iter, accelerate, progress)
+    options, schedule = (
+        read_options(fixed, prior, floor, tied),
+        Schedule(max_iter, accelerate, progress),
+    )
     untie, active = may_start_with_twins(model.family), np.ones(model.size, bool)
     samples = can_be_sampled(model, intake.data, options.fixed)
     known = intake.data.labels

@@ -16,12 +16,12 @@ from jax import Array, lax
 
 from jbayes.data.dataset import Dataset
 from jbayes.families import Family
+from jbayes.families.m_step import started_on
 from jbayes.families.probing import are_free
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fast.nearest import nearest_labels, squared_distances
 from jbayes.fast.route import Route
-from jbayes.fitting.em import maximize_family
 from jbayes.fitting.excerpts import Excerpt
 from jbayes.fitting.twins import twins
 from jbayes.kmeans.moves import improved
@@ -33,7 +33,7 @@ from jbayes.numerics.constraints import COVARIANCE, POSITIVE, SIMPLEX
 from jbayes.numerics.logspace import divide
 from jbayes.numerics.moments import column_moments
 from jbayes.numerics.parameters import prefixed
-from jbayes.search import views
+from jbayes.search import parts, views
 
 
 class _Kind(NamedTuple):
@@ -62,8 +62,6 @@ _SLOW_KINDS = (
         stay=0.99,
     ),
 )
-#: The M-steps that a start gets if one need only improve it.
-_M_STEPS = 3
 #: From so many clusters, seeds are sure to misplace some, which k-means' moves set right.
 _MANY = 16
 
@@ -82,9 +80,8 @@ def _set_values(model: Model) -> dict[str, Array]:
 
 def is_located(family: Family) -> bool:
     """Whether a leading parameter, such as a mean, is set and so says which component is which."""
-    leading = next(iter(family.own_parameters().values()), None)
-    own = leading is not None and leading.value is not None
-    return own or any(is_located(part) for part in family.children().values())
+    values = family.values()
+    return any(values[path] is not None for path in family.location_paths())
 
 
 class _Uniforms(NamedTuple):
@@ -94,6 +91,8 @@ class _Uniforms(NamedTuple):
     seeds: Array
     law: Array
     blur: Array
+    #: For the seeds of parts within components, if there are any.
+    parts: Array
 
 
 class Starts(NamedTuple):
@@ -118,7 +117,8 @@ class Starts(NamedTuple):
         """
         k, columns = self.model.size, self._columns()
         entries = sum(value.size for value in self.neutral.family.values().values())
-        sizes = [len(columns), math.prod(trials_shape(k)), k * k + 1, entries]
+        inner = parts.uniforms_needed(self.neutral.family, k)
+        sizes = [len(columns), math.prod(trials_shape(k)), k * k + 1, entries, inner]
         uniforms = jax.random.uniform(key, (count, sum(sizes)), columns.dtype)
 
         def one(own: tuple[Array, Array]) -> Array:
@@ -153,12 +153,14 @@ class Starts(NamedTuple):
         members = self._members(labels)
         shares = members.sum(axis=1) / self.excerpt.weight.sum()
         kind = self._kind(index)
-        values = _blurred(self._fitted_to(members, rules), uniforms.blur, shares, kind, rules)
+        family = self._fitted_to(members, rules, self._splitter(kind, uniforms))
+        values = _blurred(family, uniforms.blur, shares, kind, rules)
         law = neutral.start_law(uniforms.law, shares, kind.variety, kind.stay, self.active)
         if tied is not None:
             untied = _untied(model.family, values, tied & are_free(neutral.family, rules), rules)
             given |= prefixed(model.family_field, untied)
-        return neutral.as_vector(prefixed(model.family_field, values) | law | given)
+        start = neutral.as_vector(prefixed(model.family_field, values) | law | given)
+        return self.rules.tie(neutral.with_vector(start)).as_vector() if rules.tied else start
 
     @property
     def _kinds(self) -> tuple[_Kind, ...]:
@@ -177,15 +179,12 @@ class Starts(NamedTuple):
     def _members(self, labels: Array) -> Array:
         return self.excerpt.members(labels, self.model.size)
 
-    def _fitted_to(self, members: Array, rules: Rules) -> Family:
-        def gather(family: Family) -> tuple[Any, None]:
-            return family.on_blocks(self._route).gather(rows_last(self.excerpt.x), members), None
+    def _splitter(self, kind: Any, uniforms: _Uniforms) -> Callable:
+        return partial(parts.split, uniforms.parts, kind.steps.astype(jnp.int32), self.device)
 
-        def m_step(_: Any, family: Family) -> Family:
-            return maximize_family(family, gather, Rules(floor=rules.floor, sample=rules.sample))[0]
-
-        family = self.neutral.family
-        return lax.fori_loop(0, _M_STEPS, m_step, family) if rules.sample else m_step(0, family)
+    def _fitted_to(self, members: Array, rules: Rules, split: Callable) -> Family:
+        family = self.neutral.family.with_parts_drawn(self.excerpt.x, members, rules, split)
+        return started_on(family, rows_last(self.excerpt.x), members, rules, self._route)
 
     def _among(
         self, allowed: Array, concerned: Array, uniforms: _Uniforms, columns: Array
@@ -197,7 +196,12 @@ class Starts(NamedTuple):
 
     def _partition(self, index: Array, uniforms: _Uniforms, columns: Array) -> Array:
         kind = self._kind(index)
-        columns = kind.view(columns, self.excerpt.weight, uniforms.stretch)
+        seen = kind.view(columns, self.excerpt.weight, uniforms.stretch)
+        if self.model.sequential and (fineness := self.neutral.family.fineness) > 1:
+            weights, count = self.excerpt.weight, fineness * self.model.size
+            fine = self._splitter(kind, uniforms)(columns.T, weights, count)
+            seen = parts.or_by_successors(index % 2 == 0, seen, fine, count, weights)
+        columns = seen
         # With one candidate for each centre, the seeding is no longer greedy.
         seeds = jnp.where(kind.steps == 0, uniforms.seeds[:, :1], uniforms.seeds)
         centers = seeds_from(seeds, columns, self.excerpt.weight, self.device)
@@ -244,8 +248,11 @@ def _blurred(family: Family, uniforms: Array, shares: Array, kind: Any, rules: R
     """The family's values, pulled away from their boundaries and toward each other."""
     values, own = family.values(), family.split_vector(uniforms)
     for path, (value, constraint, shared, padding) in family.parameters().items():
-        leads = constraint is POSITIVE and path in rules.sample  # It tells the components apart.
-        if not shared and not leads:
+        leads = constraint is POSITIVE and path in family.location_paths()
+        if path in rules.ceiling:  # It is the variances that are pooled.
+            values[path] = 1 / POSITIVE.blur(own[path], 1 / (1 + value), shares, kind.pooling) - 1
+            values[path] = jnp.where(values[path] > 1e-3, values[path], value)
+        elif not shared and not leads:
             amount = kind.pooling if constraint in (POSITIVE, COVARIANCE) else kind.variety
             values[path] = constraint.blur(own[path], value, shares, amount)
         if padding is not False:

@@ -65,8 +65,15 @@ def from_sklearn(estimator: Any) -> jb.Mixture:
     return jb.Mixture(family, weights=estimator.weights_)
 
 
+def _hmmlearn_normal(kind: str, mean: Any, spread: np.ndarray) -> jb.Family:
+    if kind == "spherical":  # hmmlearn keeps a variance for each column, and they may differ.
+        spread = spread.reshape(len(spread), -1)
+        kind, spread = ("diag", spread) if np.ptp(spread, axis=1).any() else (kind, spread[:, 0])
+    return _normal(kind, mean, spread)
+
+
 def from_hmmlearn(model: Any) -> jb.HMM:
-    """A `GaussianHMM`, `CategoricalHMM`, `MultinomialHMM` or `PoissonHMM` as a `jb.HMM`.
+    """A `GaussianHMM`, `GMMHMM`, `CategoricalHMM`, `MultinomialHMM` or `PoissonHMM` as a `jb.HMM`.
 
     It takes hmmlearn's data, `(N, D)`, with `jb.sequences(X, lengths)` for many sequences. A
     multinomial whose rows differ in their totals scores alike, but needs `trials` to draw rows.
@@ -82,13 +89,14 @@ def from_hmmlearn(model: Any) -> jb.HMM:
     check_is_fitted(model, "transmat_")
     if "GaussianHMM" in kinds:
         # The public covars_ is always written out as full matrices.
-        kind, spread = model.covariance_type, np.asarray(model._covars_)
-        if kind == "spherical":  # hmmlearn keeps a variance for each column, and they may differ.
-            spread = spread.reshape(len(spread), -1)
-            kind, spread = (
-                ("diag", spread) if np.ptp(spread, axis=1).any() else (kind, spread[:, 0])
-            )
-        family = _normal(kind, model.means_, spread)
+        family = _hmmlearn_normal(model.covariance_type, model.means_, np.asarray(model._covars_))
+    elif "GMMHMM" in kinds:
+        kind, spread = model.covariance_type, np.asarray(model.covars_)
+        if kind == "tied":  # within each state
+            kind, spread = "full", spread[:, None].repeat(model.n_mix, axis=1)
+        mean, spread = (np.concatenate(array) for array in (model.means_, spread))
+        parts = _hmmlearn_normal(kind, mean, spread)
+        family = jb.Submixture(parts, model.n_mix, weights=model.weights_)
     elif "PoissonHMM" in kinds:
         family = jb.Poisson(model.lambdas_)
     elif "CategoricalHMM" in kinds:

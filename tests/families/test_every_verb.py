@@ -1,0 +1,88 @@
+"""Each family for shaped data, in each verb, beside a yes or no in a product, and with gaps."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+import jbayes as jb
+from tests import oracles
+from tests.examples import KEY, SHAPED, TEXTBOOK, draw, hmm, mixture, rows
+from tests.oracles import close, same
+
+pytestmark = pytest.mark.slow
+each_family = pytest.mark.parametrize("name", SHAPED)
+N = 600
+
+
+def with_answers(name):
+    return jb.Product(y=SHAPED[name], hit=jb.Bernoulli([0.1, 0.9]))
+
+
+def unset(family):
+    return family.with_values(dict.fromkeys(family.values()))
+
+
+@each_family
+def test_the_kit_and_the_gradients(name):
+    jb.testing.check_family(KEY, SHAPED[name])
+    with jax.enable_x64():
+        model = jax.tree.map(lambda leaf: leaf.astype(float), hmm(SHAPED[name]))
+        assert jb.check_gradients(model, draw(SHAPED[name], 200, gaps=0.1)).ok
+
+
+@each_family
+def test_a_chain_with_gaps_from_its_search_to_its_forecast(name, tmp_path):
+    truth = hmm(with_answers(name))
+    x = draw(truth.family, N, gaps=0.1)
+    selection = jb.select(KEY, jb.HMM(unset(truth.family)), x, [1, 2])
+    jb.save(tmp_path / "fit", selection.best)
+    fit = jb.align(jb.load(tmp_path / "fit"), truth)
+    value, posterior = oracles.posterior(fit.model, x)
+    assert fit.converged and fit.num_parameters == len(jb.unconstrain(truth)[0])
+    assert value > oracles.log_likelihood(truth, x)
+    close(fit.log_likelihood, value)
+    close(jb.posterior(fit.model, x), posterior, atol=1e-4)
+    assert (posterior.argmax(1) == oracles.posterior(truth, x)[1].argmax(1)).mean() > 0.9
+
+    scores, law = oracles.log_emissions(fit.model.family, x), fit.model
+    best = oracles.best_score(law.initial, law.transition, scores)
+    close(jb.hmm.viterbi(law, x)[1], best)
+    first = jb.hmm.filter_step(law, jb.hmm.filter_init(law), rows(x, 0))[1]
+    close(first, special.logsumexp(oracles.logs(law.initial) + scores[0]))
+
+    residuals = jb.hmm.randomized_residuals(KEY, law, x)["y"]
+    assert abs(np.nanmean(residuals)) < 0.2 and abs(np.nanstd(residuals) - 1) < 0.15
+    ahead = jb.hmm.forecast(law, x, 2)
+    futures, (low, high) = np.asarray(ahead.sample(KEY, 4000)["y"]), ahead.quantile([0.2, 0.8])["y"]
+    if SHAPED[name].circular:
+        futures = ahead.mean["y"][None] + np.angle(np.exp(1j * (futures - ahead.mean["y"][None])))
+    else:
+        error = futures.std(axis=0) / 4000**0.5
+        assert (abs(futures.mean(axis=0) - ahead.mean["y"]) < 6 * error).all()
+    for level, value in ((0.2, np.asarray(low)), (0.8, np.asarray(high))):
+        assert ((futures < value).mean(axis=0) < level + 0.03).all()
+        assert ((futures <= value).mean(axis=0) > level - 0.03).all()
+
+
+@each_family
+def test_every_route_to_a_mixtures_maximum_and_its_errors(name):
+    truth = mixture(with_answers(name))
+    batch = [draw(truth.family, N, seed, gaps=0.1) for seed in (0, 1)]
+    x, fit = batch[0], jb.em(truth, batch[0])
+    assert fit.converged and (np.diff(fit.trace[: fit.iterations + 1]) > -1e-3).all()
+    close(fit.log_likelihood, oracles.log_likelihood(fit.model, x))
+    close(jb.optimize(truth, x).log_likelihood, fit.log_likelihood)
+    halves = [rows(x, slice(250)), rows(x, slice(250, None))]
+    stepped = jb.em_stream(truth, halves, max_iter=1, **TEXTBOOK).model
+    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *batch)
+    same(rows(jax.vmap(jb.em_step, (None, 0))(truth, stacked)[0], 0), stepped, 1e-3, 1e-4)
+
+    errors, replicates = jb.standard_errors(fit, x), jb.bootstrap(KEY, fit, x, 64)
+    assert replicates.converged.mean() > 0.9
+    for error, values in zip(*map(jax.tree.leaves, (errors, replicates.model)), strict=True):
+        spread = np.subtract(*np.quantile(values, [0.84, 0.16], axis=0)) / 2
+        assert (abs(np.log(spread / error)) < 0.8).all()
+
+    filled, gaps = np.asarray(jb.impute(truth, x)["y"]), np.isnan(x["y"])
+    assert (filled[~gaps] == x["y"][~gaps]).all() and np.isfinite(filled).all()
