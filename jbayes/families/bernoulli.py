@@ -32,7 +32,7 @@ class Bernoulli(Elementwise):
 
     probs: ArrayLike = parameter(PROBABILITY)
 
-    discrete = reads_text = takes_zero = True
+    discrete = reads_text = takes_zero = is_short = True
     conjugate = priors.Beta
 
     @property

@@ -73,11 +73,8 @@ class Beta(Concentrated):
     ) -> tuple[Self, Array]:
         """One step in the logit of the mean and the log of the precision, and if it was long."""
         mean, rest, (a, b, total) = self.mean, 1 - self.mean, self._shapes
-        gaps, bends = jax.jvp(lambda z: z * digamma_gap(z), (self._shapes,), (self._shapes,))
-        (gap_a, gap_b, gap_sum), (of_a, of_b, of_sum) = (
-            count[None] * gaps,
-            count[None] * (gaps - bends),
-        )
+        gaps, bends = (self._shapes * count[None] * part for part in digamma_gap(self._shapes))
+        (gap_a, gap_b, gap_sum), (of_a, of_b, of_sum) = gaps, -bends
         of_prior = rules.prior_slope("precision", total)
         slopes = (
             rest * (a * logits + gap_a) - mean * gap_b,

@@ -36,7 +36,7 @@ class Binomial(Elementwise):
     probs: ArrayLike = parameter(PROBABILITY)
     trials: ArrayLike = dataclasses.field(kw_only=True)
 
-    discrete = takes_zero = True
+    discrete = takes_zero = is_short = True
     conjugate = priors.Beta
 
     def __post_init__(self) -> None:

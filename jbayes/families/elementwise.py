@@ -31,6 +31,8 @@ class Elementwise(Family):
 
     #: Whether the formulas can take a 0 in place of a missing cell.
     takes_zero: ClassVar[bool] = False
+    #: Whether they cost less to work out again, wherever they are read, than to store.
+    is_short: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -47,14 +49,15 @@ class Elementwise(Family):
 
     def kernel(self, route: Route) -> Kernel:
         def score(component: Any, x: Array, seen: Array) -> Array:
-            return add_up(jnp.where(seen, component.log_density(x), 0))
+            return stored(add_up(jnp.where(seen, component.log_density(x), 0)))
 
         def gather(component: Any, x: Array, seen: Array, weights: Array) -> Any:
             mass = jnp.broadcast_to(jnp.where(seen, weights, 0), x.shape)
             return jax.tree.map(
-                lambda term: (mass * term).sum(axis=1), component.cell_statistics(x)
+                lambda term: stored(mass * term).sum(axis=1), component.cell_statistics(x)
             )
 
+        stored = (lambda terms: terms) if self.is_short else route.device.stored
         return Kernel(self._for_each(score, route), self._for_each(gather, route))
 
     def _for_each(self, function: Callable, route: Route) -> Callable:

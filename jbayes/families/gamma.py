@@ -55,7 +55,7 @@ class Gamma(Concentrated):
         mean = rules.bounded("mean", self.parameters()["mean"], draws.positive(mean))
         before, after = (excess(r - 1, jnp.log(r)) for r in (own, own * (self.mean / mean)))
         deviance += count * (after - before)
-        shape = self.best_precision(lambda a: count * digamma_gap(a) - deviance, count, rules)
+        shape = self.best_precision(lambda a: count * digamma_gap(a)[0] - deviance, count, rules)
         return self.replace(mean=mean, shape=shape)
 
     def steadied(self, x: Array) -> Array:

@@ -7,7 +7,6 @@ Newton step.
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -27,7 +26,7 @@ def slopes(shape: Array, added: Array, surplus: Array, log: Array) -> tuple[Arra
     Given the cell, the gamma variable has `added` more shape, and the mean 1 + `surplus`, whose
     logarithm is `log`. Before, its mean was 1.
     """
-    fall, change = jax.jvp(lambda shape: digamma_gap_fall(shape, added), (shape,), (shape,))
+    fall, change = digamma_gap_fall(shape, added)
     slope = shape * (fall - excess(surplus, log))
     return slope, slope + shape * (change + surplus**2 * (shape / (shape + added)))
 

@@ -30,7 +30,7 @@ class Normal(Elementwise):
     mean: ArrayLike = parameter(REAL)
     variance: ArrayLike = parameter(POSITIVE)
 
-    takes_zero = True
+    takes_zero = is_short = True
     conjugate = priors.NormalInverseGamma
 
     def log_density(self, x: Array) -> Array:

@@ -28,7 +28,7 @@ class Poisson(Elementwise):
 
     rate: ArrayLike = parameter(NONNEGATIVE)
 
-    discrete = takes_zero = True
+    discrete = takes_zero = is_short = True
     conjugate = priors.Gamma
 
     def log_density(self, x: Array) -> Array:

@@ -20,6 +20,8 @@ LOG_2PI = math.log(2 * math.pi)
 
 #: B(2k) / (2k (2k - 1)), the coefficients of Stirling's series in 1 / z^2.
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+#: By the size of a float: from where the series is accurate, and with how many terms.
+_SERIES = {4: (4, 4), 8: (10, 7)}
 
 
 def as_floats(*values: ArrayLike) -> list[Array]:
@@ -45,7 +47,7 @@ def _stirling(z: Array, half: float) -> tuple[Array, Array]:
 
     Returns w and gammaln(z + 1) - (z log z - z + log(2 pi w) / 2) + half * log(w / z).
     """
-    shift, terms = (10, 7) if z.dtype.itemsize == 8 else (4, 4)
+    shift, terms = _SERIES[z.dtype.itemsize]
     small = z < shift
     low = jnp.where(small, z, 1)
     high = low + shift
@@ -112,18 +114,36 @@ def excess(t: Array, log: Array | None = None) -> Array:
     return jnp.where(near, v * (small - _log_series(v)), t - (jnp.log1p(t) if log is None else log))
 
 
-def _digamma_remainder(z: Array) -> Array:
-    return -jax.jvp(stirling_remainder, (z,), (jnp.ones_like(z),))[1]
+def _digamma_remainder(z: Array) -> tuple[Array, Array]:
+    """log z - digamma(z) - 1 / (2 z), and its derivative: minus those of `stirling_remainder`.
+
+    They are written out, since automatic ones take ten times as long to compile and run.
+    """
+    shift, terms = _SERIES[z.dtype.itemsize]
+    first = [c * (2 * k + 1) for k, c in enumerate(_STIRLING[:terms])]
+    second = [c * (2 * k + 2) for k, c in enumerate(first)]
+    small = z < shift
+    inverse = 1 / jnp.where(small, z + shift, z)
+    square, steps = inverse**2, [z + step for step in range(1, shift)]
+    climb = inverse / 2 + 0.5 / z + sum(1 / step for step in steps) + jnp.log(z * inverse)
+    change = (z - 0.5) / z**2 - inverse - square / 2 - sum(1 / step**2 for step in steps)
+    return (
+        jnp.where(small, climb, 0) + square * polynomial(first, square),
+        jnp.where(small, change, 0) - square * inverse * polynomial(second, square),
+    )
 
 
-def digamma_gap(z: Array) -> Array:
-    """log z - digamma(z), which tends to 1 / (2 z)."""
-    return 0.5 / z + _digamma_remainder(z)
+def digamma_gap(z: Array) -> tuple[Array, Array]:
+    """log z - digamma(z), which tends to 1 / (2 z), and its derivative in log z."""
+    remainder, change = _digamma_remainder(z)
+    return remainder + 0.5 / z, z * change - 0.5 / z
 
 
-def digamma_gap_fall(z: Array, step: Array) -> Array:
-    """digamma_gap(z) - digamma_gap(z + step)."""
-    return 0.5 / z * (step / (z + step)) + (_digamma_remainder(z) - _digamma_remainder(z + step))
+def digamma_gap_fall(z: Array, step: Array) -> tuple[Array, Array]:
+    """digamma_gap(z) - digamma_gap(z + step), and its derivative in log z."""
+    (low, of_low), (high, of_high) = _digamma_remainder(z), _digamma_remainder(z + step)
+    share = step / (z + step)
+    return 0.5 / z * share + (low - high), z * (of_low - of_high) - 0.5 / z * share * (2 - share)
 
 
 @jax.custom_jvp

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import jbayes as jb
 from tests import oracles
@@ -55,11 +55,12 @@ def test_a_chain_with_gaps_from_its_search_to_its_forecast(name, tmp_path):
     assert abs(np.nanmean(residuals)) < 0.2 and abs(np.nanstd(residuals) - 1) < 0.15
     ahead = jb.hmm.forecast(law, x, 2)
     futures, (low, high) = np.asarray(ahead.sample(KEY, 4000)["y"]), ahead.quantile([0.2, 0.8])["y"]
+    mean = np.asarray(ahead.mean["y"])
     if SHAPED[name].circular:
-        futures = ahead.mean["y"][None] + np.angle(np.exp(1j * (futures - ahead.mean["y"][None])))
+        futures = mean + np.angle(np.exp(1j * (futures - mean)))
     else:
         error = futures.std(axis=0) / 4000**0.5
-        assert (abs(futures.mean(axis=0) - ahead.mean["y"]) < 6 * error).all()
+        assert (abs(futures.mean(axis=0) - mean) < 6 * error).all()
     for level, value in ((0.2, np.asarray(low)), (0.8, np.asarray(high))):
         assert ((futures < value).mean(axis=0) < level + 0.03).all()
         assert ((futures <= value).mean(axis=0) > level - 0.03).all()
@@ -81,7 +82,7 @@ def test_every_route_to_a_mixtures_maximum_and_its_errors(name):
     errors, replicates = jb.standard_errors(fit, x), jb.bootstrap(KEY, fit, x, 64)
     assert replicates.converged.mean() > 0.9
     for error, values in zip(*map(jax.tree.leaves, (errors, replicates.model)), strict=True):
-        spread = np.subtract(*np.quantile(values, [0.84, 0.16], axis=0)) / 2
+        spread = stats.iqr(values, axis=0, scale="normal")
         assert (abs(np.log(spread / error)) < 0.8).all()
 
     filled, gaps = np.asarray(jb.impute(truth, x)["y"]), np.isnan(x["y"])
