@@ -69,6 +69,9 @@ def next_df(
     """
     (count, slope, bend), df = sums, family.df
     slope += count * growth * 2 * (df / (df + cells)) / (df + cells + 2)
+    # Rows with light tails show less curvature in 1 / df than lies ahead, so take the expected.
+    expected = count * cells * (cells + 6) / 2 / (df + cells + 1) ** 2
+    bend = jnp.where(rules.pooled("df", slope) < 0, jnp.minimum(bend, -slope - expected), bend)
     unsettled = jnp.where((abs(growth) < 0.2 * cells) & (jump < 0.5), 0, count)
     waits = rules.pooled("df", unsettled) > 0.01 * rules.pooled("df", count)
     return jnp.where(waits, df, heavy_tails.next_shape(family, "df", slope, bend, rules))
