@@ -11,8 +11,8 @@ from tests.oracles import close
 QUAKES = jb.datasets.earthquakes()
 
 
-def reaches(model, x, value, restarts=50):
-    fit = jb.fit(KEY, model, x, restarts=restarts)
+def reaches(model, x, value, restarts=50, **options):
+    fit = jb.fit(KEY, model, x, restarts=restarts, **options)
     assert fit.status == jb.Status.CONVERGED
     assert fit.log_likelihood >= value - 0.01
     close(fit.log_likelihood, oracles.log_likelihood(fit.model, x), rtol=1e-6, atol=0.01)
@@ -127,3 +127,48 @@ def test_the_election_without_its_incomplete_rows(reference):
 def test_the_election_with_missing_cells(reference):
     fit = reaches(jb.Mixture(jb.Categorical(), 3), reference("election"), -21311.536)
     assert fit.num_parameters == 110
+
+
+@pytest.mark.slow
+def test_elk_steps_and_turns(reference):
+    series, step, angle = reference("elk").T[:3]
+    x = jb.sequences({"step": step, "angle": angle}, np.bincount(series.astype(int)))
+    family = jb.Product(step=jb.ZeroInflated(jb.Gamma()), angle=jb.VonMises())
+    fit = jb.fit(KEY, jb.HMM(family, 2), x)
+    assert fit.converged and fit.num_parameters == 13
+    close(fit.log_likelihood, -1892.97445, 0, 0.01)
+    close(sum(oracles.log_likelihood(fit.model, one) for one in x.split(x.x)), -1892.97445, 0, 0.01)
+    close(np.sort(fit.model.emissions["step"].family.mean), [0.37378, 3.2475], 1e-3)
+
+
+@pytest.mark.slow
+def test_biochemists_articles(reference):
+    x = reference("biochemists")[:, 0]
+    assert reaches(jb.Mixture(jb.ZeroInflated(jb.Poisson()), 1), x, -1679.39108).num_parameters == 2
+    fit = reaches(jb.Mixture(jb.NegativeBinomial(), 1), x, -1609.93674)
+    close(fit.model.components.size, 1.70620, 1e-3)
+
+
+@pytest.mark.slow
+def test_crabs_with_one_df(reference):
+    model, x = jb.Mixture(jb.MultivariateStudentT(), 2), reference("crabs_blue")[:, :5]
+    assert reaches(model, x, -521.92412, tied={"components.df": True}).num_parameters == 42
+
+
+@pytest.mark.slow
+def test_daily_returns(reference):
+    model = jb.HMM(jb.StudentT(), 2, stationary=True)
+    assert reaches(model, reference("sp500"), -3440.36991, restarts=10).num_parameters == 8
+
+
+@pytest.mark.slow
+def test_interest_rates_with_one_variance(reference):
+    model, x = jb.HMM(jb.Normal(), 2, stationary=True), reference("fedfunds")[:, 1]
+    assert reaches(model, x, -508.63592, tied={"emissions.variance": True}).num_parameters == 5
+
+
+@pytest.mark.slow
+def test_old_faithful_by_gammas_and_by_submixtures():
+    x = jb.datasets.faithful()
+    assert reaches(jb.Mixture(jb.Gamma(), 2), x[:, 0], -276.83357).num_parameters == 5
+    reaches(jb.HMM(jb.Submixture(jb.MultivariateNormal(), 2), 2), x, -1070.7038)

@@ -44,6 +44,7 @@ def test_a_file_of_version_1_still_works():
     close(jb.log_likelihood(saved["fit"].model, counts), -328.5275)
     assert len(saved["fits"]) == 2 and saved["selection"].best.model.size == 2
     assert saved["fits"].moves.tolist() == saved["fits"].sampled_rows.tolist() == [0, 0]
+    assert saved["fit"].tied == {}
     assert "-328.5275" in repr(saved["fit"]) and "moves" not in repr(saved["fit"])
     assert saved["encoding"]({"vote": ["yes"]})["vote"].tolist() == [1]
     assert saved["clustering"].inertia == 1 and saved["priors"][0].b == 9

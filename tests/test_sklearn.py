@@ -67,6 +67,8 @@ def test_converted_normal_models_score_the_same(kind):
     theirs = hmm.GaussianHMM(2, kind, random_state=0).fit(X, [100, 172])
     ours = jb.log_likelihood(from_hmmlearn(theirs), jb.sequences(X, [100, 172]))
     close(ours, theirs.score(X, [100, 172]))
+    theirs = hmm.GMMHMM(2, 3, covariance_type=kind, random_state=0, n_iter=3).fit(X)
+    close(jb.log_likelihood(from_hmmlearn(theirs), X), theirs.score(X))
 
 
 @pytest.mark.slow
