@@ -124,6 +124,9 @@ class MultivariateStudentT(Family):
     def coordinates(self, x: Array, weights: Array) -> Array:
         return self._margins.coordinates(x, weights)
 
+    def humps(self, x: Array, members: Array) -> list[tuple[Array, Array]]:
+        return self._margins.humps(x, members)
+
     def units(self) -> dict[str, Array]:
         return super().units() | {"location": self._margins.scale}
 

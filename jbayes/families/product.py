@@ -141,6 +141,9 @@ class Product(Family):
     def ceilings(self, x: dict, present: Array) -> dict[str, Array]:
         return self._by_path(lambda name, part: part.ceilings(x[name], present))
 
+    def humps(self, x: dict, members: Array) -> list[tuple[Array, Array]]:
+        return [hump for name, part in self.parts.items() for hump in part.humps(x[name], members)]
+
     def location_paths(self) -> list[str]:
         return list(self._by_path(lambda _, part: dict.fromkeys(part.location_paths())))
 

@@ -176,6 +176,13 @@ class Family(Parameterized):
             return jnp.sqrt(by_column(x))  # about the same spread at every count
         return standard_scores(by_column(x), weights)
 
+    def humps(self, x: Any, members: Array) -> list[tuple[Array, Array]]:
+        """Coordinates `(N, K or 1, F)` that are roughly normal in each component that fits.
+
+        Each comes with its `(K, N)` weighted members. Parts of components count as components.
+        """
+        return [(self.coordinates(x, members.sum(axis=0))[:, None], members)]
+
     def location_paths(self) -> list[str]:
         """The parameters, such as means, that say which component is which."""
         return list(self.own_parameters())[:1]

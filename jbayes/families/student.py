@@ -148,6 +148,12 @@ class StudentT(Elementwise):
         scores = (by_column(x) - median[None]) / (2 * spread)[None]
         return jnp.arcsinh(jnp.clip(scores, -1e6, 1e6)) * 2
 
+    def humps(self, x: Array, members: Array) -> list[tuple[Array, Array]]:
+        """Wallace's transformation of a t to a normal."""
+        family, x = self.against(x)
+        gap, radius = family._radius(x)
+        return [((jnp.sign(gap) * jnp.sqrt(radius.log)).reshape(*gap.shape[:2], -1), members)]
+
     def units(self) -> dict[str, Array]:
         return super().units() | {"location": self.scale}
 

@@ -90,6 +90,10 @@ class Submixture(Wrapper):
         """From the parts' scores, their `(M, K, n)` posterior and the components' scores."""
         return normalize(self._grouped(scores).swapaxes(0, 1) + log(self.weights).T[..., None])
 
+    def _posterior(self, x: Any) -> Array:
+        """`(K, M, N)` values of P(part | component, row)."""
+        return self._within(self.parts.score_block(rows_last(x), Route()))[0].swapaxes(0, 1)
+
     def kernel_judged_by(self, original: Self, route: Route) -> Kernel:
         def score(block: Any) -> Array:
             return jnp.where(_seen(block, route), self._within(parts.score(block))[1], 0)
@@ -145,10 +149,7 @@ class Submixture(Wrapper):
         return self.parts.mean_under(self._for_parts(probs))
 
     def predict_cells(self, x: Any, posterior: Array) -> Any:
-        within = self._within(self.parts.score_block(rows_last(x), Route()))[0].T
-        return self.parts.predict_cells(
-            x, (posterior[:, :, None] * within).reshape(len(within), -1)
-        )
+        return self.parts.predict_cells(x, _flat(self._posterior(x) * posterior.T[:, None]).T)
 
     def is_outcome(self, x: Any) -> Array | bool:
         return self.parts.is_outcome(x)
@@ -165,6 +166,9 @@ class Submixture(Wrapper):
     def coordinates(self, x: Any, weights: Array) -> Array:
         return self.parts.coordinates(x, weights)
 
+    def humps(self, x: Any, members: Array) -> list[tuple[Array, Array]]:
+        return self.parts.humps(x, _flat(self._posterior(x) * members[:, None]))
+
     @property
     def fineness(self) -> int:
         return self.num_parts * self.parts.fineness
@@ -173,8 +177,7 @@ class Submixture(Wrapper):
         """Parts that already differ keep the rows that they explain best."""
         block, points = rows_last(x), self.coordinates(x, members.sum(axis=0))
         drawn = jax.lax.map(lambda weights: split(points, weights, self.num_parts), members)
-        nearest = self._within(self.parts.score_block(block, Route()))[0].argmax(axis=0)
-        labels = jnp.where(self._have_twins(rules)[:, None], drawn, nearest)
+        labels = jnp.where(self._have_twins(rules)[:, None], drawn, self._posterior(x).argmax(1))
         own = labels[:, None] == jnp.arange(self.num_parts)[None, :, None]
         members, rules = _flat(jnp.where(own, members[:, None], 0)), self.inner_rules(rules)
         parts = self.parts.with_parts_drawn(x, members, rules, split)

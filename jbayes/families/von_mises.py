@@ -64,6 +64,9 @@ class VonMises(Concentrated):
         variance = column_moments(((points - center[None]) ** 2).sum(axis=1), weights)[0]
         return by_column((points - center[None]) * lax.rsqrt(variance + 1e-20)[None, None])
 
+    def humps(self, x: Array, members: Array) -> list[tuple[Array, Array]]:
+        return [(angles.difference(by_column(x)[:, None], by_column(self.mean)[None]), members)]
+
     def units(self) -> dict[str, Array]:
         root = jnp.sqrt(1 + self.concentration)
         return {"mean": 1 / root, "concentration": root}

@@ -109,6 +109,9 @@ class ZeroInflated(Wrapper):
         points = jnp.where(jnp.isnan(points), column_moments(points, weights)[0][None], points)
         return jnp.hstack([points, by_column(jnp.where(x == 0, 0.5, 0 * x))])
 
+    def humps(self, x: Array, members: Array) -> list[tuple[Array, Array]]:
+        return self.family.humps(self.inner_rows(x), members)
+
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
         drawn = counts * (1 - by_column(self.probs).mean(axis=1))
         return self.family.spikes(drawn, self.inner_rules(rules))

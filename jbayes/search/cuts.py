@@ -6,9 +6,6 @@ from jax import Array
 from jbayes.numerics.arrays import matmul
 from jbayes.search import views
 
-#: Beyond so many coordinates, a component has too few rows to show its least normal direction.
-_MOST_WHITENED = 32
-
 
 def cuts(columns: Array, log_probs: Array, weights: Array, sequential: bool) -> Array:
     """`(C, n)`: for each cut, which rows go to the second half.
@@ -33,7 +30,7 @@ def cuts(columns: Array, log_probs: Array, weights: Array, sequential: bool) -> 
 
 def _between_modes(scores: Array, weights: Array) -> Array:
     """Along the direction that is most like two points, midway between them."""
-    if 1 < len(scores) <= _MOST_WHITENED:
+    if 1 < len(scores) <= views.MOST_SPHERED:
         scores = jnp.concatenate([scores, views.along_least_normal(scores, weights)])
     skewness, flatness = views.shape_of(scores, weights)
     best = jnp.where(flatness > -1e-3, flatness, jnp.inf).argmin()

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jbayes.data.dataset import Tally
@@ -26,7 +27,7 @@ from jbayes.search.board import Board, Course, Standing
 from jbayes.search.humps import are_single_humps
 from jbayes.search.ladder import fewest_rows
 from jbayes.search.moves import Moves
-from jbayes.search.starts import Starts, is_located
+from jbayes.search.starts import Starts, is_located, is_sphered
 
 #: Where a later rung will finish the best run, none needs to come closer than this to its limit.
 _ROUGH_TOL = 1e-2
@@ -82,7 +83,8 @@ class Race(EM):
         """Not if the board wants none, nor if all starts agree on a sound fit of plain humps."""
         model, _, board = state
         best, counts, _, ends, *_ = board.standing
-        agree = (abs(ends[: self.starts] - best.log_likelihood) < _AGREEMENT).all()
+        close = abs(ends[: self.starts] - best.log_likelihood) < _AGREEMENT
+        agree = (close | is_sphered(model.family, np.arange(self.starts))).all()
         model, data = model.with_vector(best.vector), self.data.cleaned(model.dtype)
         humps = are_single_humps(
             model, counts, take_excerpt(model, data), Route(device, data.complete)

@@ -84,6 +84,17 @@ def is_located(family: Family) -> bool:
     return any(values[path] is not None for path in family.location_paths())
 
 
+def is_sphered(family: Family, index: Any) -> Any:
+    """Whether these starts see correlated columns made uncorrelated.
+
+    Groups that lie side by side along a long axis show only then. Others show less well.
+    """
+    widths = [
+        axes.shape[-1] for axes in jax.eval_shape(type(family).location_axes, family).values()
+    ]
+    return 1 < sum(widths) <= views.MOST_SPHERED and (index >= 3) & (index % 2 == 1)
+
+
 class _Uniforms(NamedTuple):
     """The random numbers of one start."""
 
@@ -194,14 +205,22 @@ class Starts(NamedTuple):
         seeds = self._anchored(seeds_from(uniforms.seeds, columns, weights, self.device), columns)
         return jnp.where(allowed, squared_distances(seeds, columns), jnp.inf).argmin(axis=0)
 
+    def _seen(self, index: Array, uniforms: _Uniforms, columns: Array) -> Array:
+        """What k-means sees in the start with this number."""
+        kind, family, weights = self._kind(index), self.neutral.family, self.excerpt.weight
+        if (spheres := is_sphered(family, index)) is not False:
+            white = views.sphered(views.standardized(columns, weights), weights)
+            columns = jnp.where(spheres, white, columns)
+        view = kind.view(columns, weights, uniforms.stretch)
+        if not self.model.sequential or family.fineness == 1:
+            return view
+        count = family.fineness * self.model.size
+        fine = self._splitter(kind, uniforms)(columns.T, weights, count)
+        return parts.or_by_successors(index % 2 == 0, view, fine, count, weights)
+
     def _partition(self, index: Array, uniforms: _Uniforms, columns: Array) -> Array:
         kind = self._kind(index)
-        seen = kind.view(columns, self.excerpt.weight, uniforms.stretch)
-        if self.model.sequential and (fineness := self.neutral.family.fineness) > 1:
-            weights, count = self.excerpt.weight, fineness * self.model.size
-            fine = self._splitter(kind, uniforms)(columns.T, weights, count)
-            seen = parts.or_by_successors(index % 2 == 0, seen, fine, count, weights)
-        columns = seen
+        columns = self._seen(index, uniforms, columns)
         # With one candidate for each centre, the seeding is no longer greedy.
         seeds = jnp.where(kind.steps == 0, uniforms.seeds[:, :1], uniforms.seeds)
         centers = seeds_from(seeds, columns, self.excerpt.weight, self.device)

@@ -9,6 +9,8 @@ from jbayes.numerics.logspace import divide
 from jbayes.numerics.moments import column_moments
 
 _PIVOTS = 32
+#: Beyond so many coordinates, a component has too few rows to show its narrow directions.
+MOST_SPHERED = 32
 
 
 def windows(rows: int) -> tuple[int, ...]:
@@ -71,18 +73,25 @@ def along_widest(scores: Array, weights: Array, guess: Array) -> Array:
     return matmul(lax.fori_loop(0, 8, power_step, guess), scores)
 
 
+def sphered(scores: Array, weights: Array) -> Array:
+    """Standardised columns, made uncorrelated."""
+    shares, eye = divide(weights, weights.sum())[None], jnp.eye(len(scores), dtype=scores.dtype)
+    root = jnp.linalg.cholesky(matmul(scores * shares, scores.T) + 1e-5 * eye)
+    return jnp.nan_to_num(lax.linalg.triangular_solve(root, scores, left_side=True, lower=True))
+
+
 def along_least_normal(scores: Array, weights: Array) -> Array:
     """`(F, n)`: standardised rows, projected on directions of extreme kurtosis.
 
     Groups may lie side by side along one of these, though it is neither a column nor wide. They
     come from Hyvarinen's fixed-point rule, started at each whitened axis.
     """
-    shares, eye = divide(weights, weights.sum())[None], jnp.eye(len(scores), dtype=scores.dtype)
-    root = jnp.linalg.cholesky(matmul(scores * shares, scores.T) + 1e-5 * eye)
-    white = jnp.nan_to_num(lax.linalg.triangular_solve(root, scores, left_side=True, lower=True))
+    shares, white = divide(weights, weights.sum())[None], sphered(scores, weights)
 
     def fixed_point_step(_: Array, directions: Array) -> Array:
         directions = matmul(matmul(directions, white) ** 3 * shares, white.T) - 3 * directions
         return divide(directions, jnp.linalg.norm(directions, axis=1, keepdims=True))
 
-    return matmul(lax.fori_loop(0, 6, fixed_point_step, eye), white)
+    return matmul(
+        lax.fori_loop(0, 6, fixed_point_step, jnp.eye(len(white), dtype=white.dtype)), white
+    )
