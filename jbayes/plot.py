@@ -118,6 +118,7 @@ def _histogram(ax: Any, family: Family, name: Any, x: Any, bins: Any) -> tuple[A
     numbers = read(family.replace(columns=None, levels=levels), x, fitting=False)[1]
     values = _column(numbers, "x")
     values = values[~np.isnan(values)]
+    values = np.angle(np.exp(1j * values)) if family.circular else values
     low, high = values.min(), values.max()
     grid = np.linspace(low - (high - low) / 10, high + (high - low) / 10, 400)
     if family.discrete:

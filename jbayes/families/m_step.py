@@ -53,11 +53,13 @@ def fitted_to(family: Any, block: Any, members: Array, rules: Rules, route: Rout
     return maximize_family(family, gather, rules)[0]
 
 
-def started_on(family: Any, block: Any, members: Array, rules: Rules, route: Route) -> Any:
+def started_on(
+    family: Any, block: Any, members: Array, rules: Rules, route: Route, fewest: int = 1
+) -> Any:
     """A start from stand-ins: one M-step, or several if each only improves on the last."""
 
     def m_step(_: Any, family: Any) -> Any:
         return fitted_to(family, block, members, rules.replace(fixed={}, prior={}), route)
 
-    steps = max(family.start_steps, 3 if rules.sample else 1)
+    steps = max(family.start_steps, 3 if rules.sample else 1, fewest)
     return lax.fori_loop(0, steps, m_step, family) if steps > 1 else m_step(0, family)

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbayes.data.dataset import Dataset
+from jbayes.families import Family
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fast.route import Route, choose_route
@@ -19,13 +20,14 @@ from jbayes.fitting.openings import reopened
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import matmul, rows_last, take, where_rows
 from jbayes.numerics.batching import choose, map_in_groups
-from jbayes.numerics.logspace import divide, log, normalize
+from jbayes.numerics.logspace import divide, log, normalize, weighted
 from jbayes.numerics.parameters import prefixed
 from jbayes.numerics.sharding import rows_by_mass
 from jbayes.numerics.swaps import plan_swaps
 from jbayes.search.cuts import cuts
 from jbayes.search.ladder import count_parameters, fewest_rows, overfit
 from jbayes.search.pairs import Group, Regrouping, pick_components
+from jbayes.search.parts import redrawn
 from jbayes.search.views import windows
 
 #: A move is tried unless it seems to lose more than so many nats, for each row that one stands for.
@@ -53,6 +55,12 @@ class Proposals(NamedTuple):
     promising: Array
     #: Whether more rows might show some move to pay.
     in_doubt: Array
+
+    def after(self, first: Array) -> "Proposals":
+        """With one more promising candidate in front."""
+        candidates = jnp.concatenate([first[None], self.candidates[:-1]])
+        count = jnp.minimum(self.promising + 1, len(candidates))
+        return Proposals(candidates, count, jnp.asarray(True))
 
 
 class Moves(NamedTuple):
@@ -87,6 +95,33 @@ class Moves(NamedTuple):
         found = Proposals(moved, count, spare | (best_case[0].max() > best_case[1].min()))
         return found if rows.labels is None else self._with_trade(found, rows, scores, counts)
 
+    def with_parts_redrawn(self, found: Proposals, key: Array, blank: Family) -> Proposals:
+        """First try other parts within the components, which splits and removals never touch.
+
+        One candidate takes those that suit a component's rows better. In a chain, another fits
+        each state to the rows beside its own, which wins back a part that strayed to another.
+        """
+        model, rules = self.model, self.rules.under(self.model.family_field)
+        rows, old = take_excerpt(model, self.data, self.data.size), model.family.values()
+        posterior = jnp.where(rows.weight[None] > 0, model.posterior(self.data, self.device).T, 0)
+        scores = model.family.score_block(rows_last(rows.x), self._route)
+        views = [posterior]
+        if model.sequential:
+            views.append(jnp.roll(posterior, 1, axis=1) * jnp.roll(posterior, -1, axis=1))
+
+        def candidate(view: Array) -> tuple[Array, Array]:
+            members = view * rows.weight[None]
+            values, totals = redrawn(key, blank, rows.x, members, rules, self._route)
+            gains = totals - weighted(members, scores).sum(axis=1)
+            better = self.movable & (gains > rows.weight.sum() / (rows.weight > 0).sum() / 2)
+            changes = {path: where_rows(better, new, old[path]) for path, new in values.items()}
+            return self._changed(changes, {}), better.any()
+
+        candidates, promise = lax.map(candidate, jnp.stack(views))
+        for vector, pays in zip(candidates[::-1], promise[::-1], strict=True):
+            found = choose(pays, found.after(vector), found)
+        return found
+
     @property
     def _route(self) -> Route:
         return self.model.route(self.data, self.device)
@@ -109,9 +144,7 @@ class Moves(NamedTuple):
         values = {k: p.value[order] for k, p in model.family.parameters().items() if not p.shared}
         flow = jnp.eye(model.size, dtype=counts.dtype)[order]
         traded = self._changed(values, model.regrouped_law(flow, counts, index < 0))
-        candidates = jnp.concatenate([traded[None], found.candidates[:-1]])
-        count = jnp.minimum(found.promising + 1, len(candidates))
-        return choose(pays, Proposals(candidates, count, pays), found)
+        return choose(pays, found.after(traded), found)
 
     def _noise(self, offer: Offer) -> Array:
         """How far a sample may put a gain off by chance."""

@@ -102,6 +102,9 @@ class Race(EM):
                 best, data, rules, race._movable(model, rules), held, device.for_few_passes()
             )
             found = moves.propose(moves_tried(model), race.stands_for(data.tally(model.dtype)))
+            if model.family.fineness > 1:
+                key = jax.random.fold_in(race.key, (1 << 29) + board.moves + board.samples)
+                found = moves.with_parts_redrawn(found, key, model.family)
             return board.offered(found.candidates, found.promising)._replace(
                 in_doubt=found.in_doubt
             )

@@ -63,7 +63,8 @@ class Search(EM):
         model, field = self.model, self.model.family_field
         holds_some = any(path.partition(".")[0] == field for path in self.options.fixed)
         placed = is_located(model.family) and not self.untie and not holds_some
-        idle = placed or self.supervised or model.size == 1 or self.schedule.max_iter == 0
+        known = self.supervised and model.family.fineness == 1
+        idle = placed or known or model.size == 1 or self.schedule.max_iter == 0
         return 0 if idle else 8 + model.size // 2
 
     def most_steps(self) -> int:

@@ -214,7 +214,7 @@ class Starts(NamedTuple):
         view = kind.view(columns, weights, uniforms.stretch)
         if not self.model.sequential or family.fineness == 1:
             return view
-        count = family.fineness * self.model.size
+        count = parts.fine_clusters(family, self.model.size)
         fine = self._splitter(kind, uniforms)(columns.T, weights, count)
         return parts.or_by_successors(index % 2 == 0, view, fine, count, weights)
 

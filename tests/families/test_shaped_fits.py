@@ -121,6 +121,20 @@ def test_compound_families_say_what_they_cannot_take():
         jb.ZeroInflated(jb.MultivariateNormal())
 
 
+@pytest.mark.slow
+def test_parts_that_lie_between_those_of_other_states_are_found():
+    blank = jb.HMM(jb.Submixture(jb.Normal(), 3), 4)
+    for seed in range(4):
+        own = np.random.default_rng(seed)
+        means, states = 5 * own.normal(size=(4, 3, 2)), np.cumsum(own.random(1000) < 0.1) % 4
+        x = means[states, own.choice(3, 1000, p=[0.6, 0.3, 0.1])] + own.normal(size=(1000, 2))
+        parts = jb.Normal(means.reshape(12, 2), np.ones((12, 2)))
+        family = jb.Submixture(parts, 3, weights=[[0.6, 0.3, 0.1]] * 4)
+        chain = 0.9 * np.eye(4) + 0.1 * np.roll(np.eye(4), 1, axis=1)
+        truth = oracles.log_likelihood(jb.HMM(family, initial=np.eye(4)[0], transition=chain), x)
+        assert jb.fit(KEY, blank, x).log_likelihood > truth
+
+
 class Laplace(jb.Elementwise):
     location: jax.Array = jb.parameter(jb.constraints.REAL)
     scale: jax.Array = jb.parameter(jb.constraints.POSITIVE)
