@@ -10,7 +10,7 @@ from jax import Array
 from jbayes import priors
 from jbayes.families.categorical import Categorical
 from jbayes.families.elementwise import Elementwise
-from jbayes.families.protocol import is_count
+from jbayes.families.reader import is_count
 from jbayes.families.rules import Rules
 from jbayes.fast import counts
 from jbayes.fast.route import Kernel, Route

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jbayes.families.concentrated import LEAST, MOST, Concentrated
-from jbayes.families.protocol import require_between
+from jbayes.families.reader import require_between
 from jbayes.families.rules import Rules
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike, by_column
@@ -40,9 +40,7 @@ class Beta(Concentrated):
     @property
     def _shapes(self) -> Array:
         """a, b and their sum."""
-        return (
-            jnp.stack([self.mean, 1 - self.mean, jnp.ones_like(self.mean)]) * self.precision[None]
-        )
+        return jnp.stack([share * self.precision for share in (self.mean, 1 - self.mean, 1)])
 
     def cell_statistics(self, x: Array) -> tuple:
         """1, logit x - logit mean, and the divergence of Bernoulli(x) from Bernoulli(mean)."""
@@ -71,7 +69,11 @@ class Beta(Concentrated):
     def _scored(
         self, count: Array, logits: Array, divergence: Array, rules: Rules
     ) -> tuple[Self, Array]:
-        """One step in the logit of the mean and the log of the precision, and if it was long."""
+        """One step in the logit of the mean and the log of the precision, and if it was long.
+
+        The information is [[first, both], [both, second]]. Where the precision is free to follow,
+        the mean's step allows for its response.
+        """
         mean, rest, (a, b, total) = self.mean, 1 - self.mean, self._shapes
         gaps, bends = (self._shapes * count[None] * part for part in digamma_gap(self._shapes))
         (gap_a, gap_b, gap_sum), (of_a, of_b, of_sum) = gaps, -bends
@@ -100,10 +102,8 @@ class Beta(Concentrated):
         return standard_scores(jax.scipy.special.logit(by_column(x)), weights)
 
     def units(self) -> dict[str, Array]:
-        spread = lax.rsqrt(1 + self.precision)
-        return super().units() | {
-            "mean": jnp.minimum(spread, jnp.sqrt(self.mean * (1 - self.mean)))
-        }
+        variance = jnp.minimum(1 / (1 + self.precision), self.mean * (1 - self.mean))
+        return super().units() | {"mean": jnp.sqrt(variance)}
 
     def sample(self, key: Array, labels: Array) -> Array:
         low, high = jnp.exp(draws.log_beta(key, *self._shapes[:2, labels]))

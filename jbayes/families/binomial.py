@@ -11,7 +11,7 @@ from jax import Array
 from jbayes import priors
 from jbayes.families.bernoulli import maximize_odds
 from jbayes.families.elementwise import Elementwise
-from jbayes.families.protocol import is_count
+from jbayes.families.reader import is_count
 from jbayes.families.rules import Rules
 from jbayes.fast import counts
 from jbayes.fast.route import Kernel, Route

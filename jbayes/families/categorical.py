@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from jbayes import priors
-from jbayes.families.protocol import Family, is_count
+from jbayes.families.protocol import Family
+from jbayes.families.reader import is_count
 from jbayes.families.rules import Rules
 from jbayes.fast.counts import log_product, split_gaps
 from jbayes.fast.route import Kernel, Route

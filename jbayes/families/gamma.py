@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.families.concentrated import Concentrated
-from jbayes.families.protocol import require_between
+from jbayes.families.reader import require_between
 from jbayes.families.rules import Rules
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike, by_column

@@ -8,7 +8,7 @@ from jax import Array
 from jbayes import priors
 from jbayes.families.elementwise import Elementwise
 from jbayes.families.normal import Normal
-from jbayes.families.protocol import require_between
+from jbayes.families.reader import require_between
 from jbayes.families.rules import Rules
 from jbayes.fast.route import Kernel, Route
 from jbayes.numerics import draws

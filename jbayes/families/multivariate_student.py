@@ -9,8 +9,9 @@ from jax import Array, lax
 from jbayes.families import correlated, heavy_tails
 from jbayes.families.multivariate import MultivariateNormal
 from jbayes.families.protocol import Family
+from jbayes.families.radius import FAR, Radius, inflation, next_df
 from jbayes.families.rules import Rules
-from jbayes.families.student import FAR, Radius, StudentT, inflation, next_df
+from jbayes.families.student import StudentT
 from jbayes.fast.route import Kernel, Route, each_component
 from jbayes.numerics import covariances, draws
 from jbayes.numerics.arrays import ArrayLike

@@ -1,7 +1,7 @@
 """What a family has to provide, and what it may."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
@@ -9,18 +9,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.families import newton, probing
+from jbayes.families.reader import Reader
 from jbayes.families.rules import Rules, Sample
 from jbayes.fast.route import Kernel, Route
-from jbayes.numerics.arrays import by_column, einsum, float_type, leading, rows_first, rows_last
-from jbayes.numerics.checks import require, require_each
+from jbayes.numerics.arrays import by_column, einsum, float_type, rows_first, rows_last
+from jbayes.numerics.checks import require
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.moments import standard_scores
-from jbayes.numerics.parameters import Parameterized
-from jbayes.numerics.struct import static
-from jbayes.tables.cells import as_levels
 
 
-class Family(Parameterized):
+class Family(Reader):
     """The law of one row under each of K components.
 
     A subclass declares its parameters with `jb.parameter` and writes `log_prob`. All else is
@@ -38,33 +36,12 @@ class Family(Parameterized):
     [200.] [200.]
     """
 
-    #: The names of the columns, in the parameters' order. A fit to a data frame sets them.
-    columns: tuple[str, ...] | None = static(default=None, kw_only=True)
-    #: The level that each code stands for: one tuple, or for each column a tuple or None.
-    levels: tuple | None = static(default=None, kw_only=True)
-
-    #: Whether the data are whole numbers.
-    discrete: ClassVar[bool] = False
-    #: Whether they are directions, in radians.
-    circular: ClassVar[bool] = False
-    #: Whether codes are only names, so that text and categorical columns can stand for them.
-    reads_text: ClassVar[bool] = False
     #: The class of the conjugate prior, if `maximize_under` can use one.
     conjugate: ClassVar[Any] = None
     #: The parameters on which a closed form without one takes a prior of their own.
     takes_priors: ClassVar[tuple[str, ...]] = ()
     #: The M-steps that take a start from stand-ins to about the maximum.
     start_steps: ClassVar[int] = 1
-    #: The numbers of axes that data can have.
-    ranks: ClassVar[tuple[int, ...]] = (1, 2)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        columns, levels = self.columns, self.levels
-        if isinstance(levels, Mapping):
-            columns = columns or tuple(levels)
-            levels = [levels.get(name) for name in columns]
-        self._settle(columns=None if columns is None else tuple(columns), levels=as_levels(levels))
 
     @classmethod
     def depth_of(cls, method: str) -> float:
@@ -223,71 +200,6 @@ class Family(Parameterized):
         """Which components have collapsed, and the log-likelihood that is owed to that alone."""
         return probing.spikes(self, counts, rules)
 
-    # Data and their checks.
-
-    def check_data(self, x: Any, name: str) -> None:
-        """`require` that every cell is possible or missing. `x` may have extra leading axes."""
-        if self.discrete:
-            rule = "counts are whole numbers from 0, and NaN marks a missing one"
-            require_each(lambda x: is_count(x, jnp.inf), x, name, rule)
-        else:
-            rule = "data must be finite, and NaN marks a missing cell"
-            require_each(lambda x: ~jnp.isinf(x), x, name, rule)
-
-    def check_rank(self, x: Array) -> None:
-        if x.ndim not in self.ranks:
-            shapes = " or ".join(("(N,)", "(N, D)")[rank - 1] for rank in self.ranks)
-            hint = "jb.Sequences.from_padded takes a batch"
-            raise ValueError(
-                f"{type(self).__name__} takes data of shape {shapes}, but the rows of x have shape "
-                f"{x.shape[1:]} ({'x[:, None] is one column' if x.ndim == 1 else hint})"
-            )
-
-    def check_constants(self, name: str) -> None:
-        """`require` what the fields that are not parameters have to satisfy."""
-
-    def by_name(self) -> dict[str, "Family"] | None:
-        """If rows are dicts, the law of each of their entries by itself."""
-        return None
-
-    @property
-    def reads_names(self) -> bool:
-        return self.columns is not None
-
-    @property
-    def has_levels_by_column(self) -> bool:
-        return bool(self.levels) and isinstance((self.levels or ())[0], tuple | None)
-
-    def levels_by_column(self, count: int) -> tuple:
-        """The levels, or None, of each of `count` columns."""
-        if not self.levels or not self.has_levels_by_column:
-            return (self.levels,) * count
-        if len(self.levels) != count:
-            raise ValueError(f"the model has levels for {len(self.levels)} columns, not {count}")
-        return self.levels
-
-    @property
-    def alphabet(self) -> int | None:
-        """How many codes a family that `reads_text` has room for, if that is settled."""
-        return None
-
-    @property
-    def is_unsized(self) -> bool:
-        """Whether the shapes of the parameters wait on the values in the data."""
-        return False
-
-    def adapted(self, x: Any, counted: Any = True) -> Self:
-        """A copy whose static fields settle those shapes. Only `counted` rows have weight."""
-        return self
-
-    @property
-    def knows_codes(self) -> bool:
-        """Whether `refuse_unseen` can say more than `check_data`."""
-        return False
-
-    def refuse_unseen(self, x: Any, counted: Any, name: str) -> None:
-        """Name the column and the level of a code in concrete rows that has no parameter."""
-
     # What the verbs call: the above where they are written, and their defaults elsewhere.
 
     def on_blocks(self, route: Route) -> Kernel:
@@ -379,30 +291,8 @@ class Family(Parameterized):
             return self.units()
         return self.units() | probing.location_units(self, *rules.sample.values())
 
-    def named_like(self, other: "Family | None") -> Self:
-        """With the names and levels of `other`, or with none, so that they compile nothing."""
-        if other is None and self.columns is None and self.levels is None:
-            return self
-        return self.replace(columns=other and other.columns, levels=other and other.levels)
-
     def _block(self, x: Any) -> Any:
         def convert(leaf: Any) -> Array:
             return jnp.asarray(leaf, float_type(self))
 
         return rows_last(jax.tree.map(convert, x, is_leaf=lambda x: not isinstance(x, dict)))
-
-
-def is_count(x: Array, limit: Any) -> Array:
-    """Whether cells are missing, or whole numbers from 0 to below `limit`."""
-    below = x < leading(jnp.asarray(limit, x.dtype), x)
-    return jnp.isnan(x) | ((x >= 0) & below & (x == jnp.floor(x)))
-
-
-def require_between(family: Family, x: Array, name: str, most: float) -> None:
-    """`require` that cells are missing, or above 0 and below `most`."""
-    kind, ends = type(family).__name__, "above 0" if most == math.inf else "between 0 and 1"
-    rule = (
-        f"{kind} takes numbers {ends} as {x.dtype} rounds them, and NaN marks a missing cell. "
-        f"For exact zeros, use jb.ZeroInflated(jb.{kind}())"
-    )
-    require_each(lambda x: jnp.isnan(x) | ((x > 0) & (x < most)), x, name, rule)

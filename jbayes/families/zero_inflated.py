@@ -122,17 +122,13 @@ class ZeroInflated(Wrapper):
         return jnp.where(zero, 0, self.family.sample(inner_key, labels))
 
     def cdf(self, x: Array) -> Array:
-        return jnp.where(jnp.asarray(x)[:, None] < 0, 0, self.probs[None]) + self._rest(
-            self.family.cdf(x)
-        )
+        return self._with_zero(jnp.asarray(x) >= 0, self.family.cdf(x))
 
     def survival(self, x: Array) -> Array:
-        return jnp.where(jnp.asarray(x)[:, None] < 0, self.probs[None], 0) + self._rest(
-            self.family.survival(x)
-        )
+        return self._with_zero(jnp.asarray(x) < 0, self.family.survival(x))
 
-    def _rest(self, tail: Array) -> Array:
-        return (1 - self.probs)[None] * tail
+    def _with_zero(self, holds_zero: Array, tail: Array) -> Array:
+        return jnp.where(holds_zero[:, None], self.probs[None], 0) + (1 - self.probs[None]) * tail
 
     def just_below(self, x: Array) -> Array:
         return x - 1 if self.discrete else jnp.where(x == 0, -jnp.finfo(x.dtype).tiny, x)
