@@ -20,7 +20,7 @@ TYPES = ["full", "tied", "diag", "spherical"]
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("estimator", [GaussianMixture(2), KMeans(3), BayesClassifier()], ids=repr)
+@pytest.mark.parametrize("estimator", [GaussianMixture(), KMeans(3), BayesClassifier()], ids=repr)
 def test_scikit_learns_own_checks(estimator):
     results = check_estimator(estimator, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 35

@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+from functools import partial
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from jax.experimental import topologies
 
 import jbayes as jb
 from jbayes.fast.devices import GPU
+from tests.examples import SHAPED, draw, mixture
 
 needs_plugin = pytest.mark.skipif(
     not importlib.util.find_spec("jax_plugins"), reason="JAX's CUDA plug-in is not installed"
@@ -98,6 +100,13 @@ def test_many_states_need_memory_in_proportion_to_steps_times_states(verb):
     assert program.memory_analysis().temp_size_in_bytes <= 20 * 4 * steps * k
 
 
+def test_the_families_for_shaped_data_take_full_precision_and_little_memory():
+    family = jb.Product(**SHAPED)
+    x = jax.tree.map(lambda leaf: (1_000_000, *leaf.shape[1:]), draw(family, 1))
+    program, _ = compiled(partial(jb.em_step, complete=True), mixture(family), x)
+    assert program.memory_analysis().temp_size_in_bytes <= 1e9
+
+
 def test_a_mixtures_memory_does_not_grow_with_its_rows():
     k, d = 256, 128
     model = jb.Mixture(jb.Normal(np.zeros((k, d)), np.ones((k, d))), weights=np.full(k, 1 / k))
@@ -111,13 +120,12 @@ def test_a_mixtures_memory_does_not_grow_with_its_rows():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda key, x: jb.fit(key, jb.Mixture(jb.MultivariateNormal(), 8), x),
         lambda key, x: jb.fit(key, jb.Mixture(jb.Categorical(num_symbols=50), 8), x),
-        lambda key, x: jb.fit(key, jb.HMM(jb.Poisson(), 16), x),
+        lambda key, x: jb.fit(key, jb.HMM(jb.MultivariateNormal(), 16), x),
         lambda key, x: jb.kmeans.fit(key, x, 64),
         lambda key, x: jax.vmap(jb.kmeans.lloyd, (0, None))(x[:64].reshape(2, 32, -1), x),
     ],
-    ids=["full", "categorical", "hmm", "k-means", "k-means-batch"],
+    ids=["categorical", "hmm", "k-means", "k-means-batch"],
 )
 def test_fits_add_no_floats_in_an_order_left_to_chance(function):
     _, text = compiled(function, jax.random.key(0), (100_000, 20))

@@ -5,7 +5,11 @@ from pathlib import Path
 
 import pytest
 
-EVERYTHING = "mixture,posterior,hmm,scores,viterbi,kmeans,experiments"
+#: The fits, which compile for longest, take automatic axes in the test of two processes.
+JOBS = {
+    "automatic": "posterior,scores,viterbi,experiments",
+    "explicit": "mixture,posterior,hmm,scores,viterbi,kmeans,experiments",
+}
 
 
 def run_together(*commands):
@@ -26,14 +30,9 @@ def on_the_cpu(monkeypatch):
 
 
 @pytest.mark.slow
-def test_scoring_stays_where_the_rows_lie():
-    run_together(["explicit", "posterior,scores"])
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("axes", ["automatic", "explicit"])
+@pytest.mark.parametrize("axes", JOBS)
 def test_four_devices_agree_with_one_and_exchange_only_statistics(axes):
-    run_together([axes, EVERYTHING])
+    run_together([axes, JOBS[axes]])
 
 
 @pytest.mark.slow

@@ -1,4 +1,6 @@
-"""Each family for shaped data, in each verb, beside a yes or no in a product, and with gaps."""
+"""Each family for shaped data in each verb, with gaps. Three at a time share a `Product`."""
+
+import itertools
 
 import jax
 import numpy as np
@@ -11,29 +13,32 @@ from tests.examples import KEY, SHAPED, TEXTBOOK, draw, hmm, mixture, rows
 from tests.oracles import close, same
 
 pytestmark = pytest.mark.slow
-each_family = pytest.mark.parametrize("name", SHAPED)
+PRODUCTS = {
+    ", ".join(names): jb.Product(**{name: SHAPED[name] for name in names})
+    for names in itertools.batched(SHAPED, 3)
+}
+each_product = pytest.mark.parametrize("name", PRODUCTS)
 N = 600
-
-
-def with_answers(name):
-    return jb.Product(y=SHAPED[name], hit=jb.Bernoulli([0.1, 0.9]))
 
 
 def unset(family):
     return family.with_values(dict.fromkeys(family.values()))
 
 
-@each_family
-def test_the_kit_and_the_gradients(name):
+@pytest.mark.parametrize("name", SHAPED)
+def test_the_kit(name):
     jb.testing.check_family(KEY, SHAPED[name])
-    with jax.enable_x64():
-        model = jax.tree.map(lambda leaf: leaf.astype(float), hmm(SHAPED[name]))
-        assert jb.check_gradients(model, draw(SHAPED[name], 200, gaps=0.1)).ok
 
 
-@each_family
-def test_a_chain_with_gaps_from_its_search_to_its_forecast(name, tmp_path):
-    truth = hmm(with_answers(name))
+@each_product
+def test_the_gradients(name, x64):
+    model = jax.tree.map(lambda leaf: leaf.astype(float), mixture(PRODUCTS[name]))
+    assert jb.check_gradients(model, draw(PRODUCTS[name], 200, gaps=0.1)).ok
+
+
+@each_product
+def test_a_chain_from_its_search_to_its_forecast(name, tmp_path):
+    truth = hmm(PRODUCTS[name])
     x = draw(truth.family, N, gaps=0.1)
     selection = jb.select(KEY, jb.HMM(unset(truth.family)), x, [1, 2])
     jb.save(tmp_path / "fit", selection.best)
@@ -51,24 +56,28 @@ def test_a_chain_with_gaps_from_its_search_to_its_forecast(name, tmp_path):
     first = jb.hmm.filter_step(law, jb.hmm.filter_init(law), rows(x, 0))[1]
     close(first, special.logsumexp(oracles.logs(law.initial) + scores[0]))
 
-    residuals = jb.hmm.randomized_residuals(KEY, law, x)["y"]
-    assert abs(np.nanmean(residuals)) < 0.2 and abs(np.nanstd(residuals) - 1) < 0.15
+    for residuals in jb.hmm.randomized_residuals(KEY, law, x).values():
+        assert abs(np.nanmean(residuals)) < 0.2 and abs(np.nanstd(residuals) - 1) < 0.15
     ahead = jb.hmm.forecast(law, x, 2)
-    futures, (low, high) = np.asarray(ahead.sample(KEY, 4000)["y"]), ahead.quantile([0.2, 0.8])["y"]
-    mean = np.asarray(ahead.mean["y"])
-    if SHAPED[name].circular:
+    found = jax.device_get((ahead.sample(KEY, 4000), ahead.mean, ahead.quantile([0.2, 0.8])))
+    for part in truth.family.parts:
+        futures_agree(SHAPED[part], *(each[part] for each in found))
+
+
+def futures_agree(family, futures, mean, quantiles):
+    if family.circular:
+        assert (abs(np.angle(np.exp(1j * (futures - mean)).mean(axis=0))) < 0.3).all()
         futures = mean + np.angle(np.exp(1j * (futures - mean)))
     else:
-        error = futures.std(axis=0) / 4000**0.5
-        assert (abs(futures.mean(axis=0) - mean) < 6 * error).all()
-    for level, value in ((0.2, np.asarray(low)), (0.8, np.asarray(high))):
+        assert (abs(futures.mean(axis=0) - mean) < 6 * stats.sem(futures)).all()
+    for level, value in zip((0.2, 0.8), quantiles, strict=True):
         assert ((futures < value).mean(axis=0) < level + 0.03).all()
         assert ((futures <= value).mean(axis=0) > level - 0.03).all()
 
 
-@each_family
+@each_product
 def test_every_route_to_a_mixtures_maximum_and_its_errors(name):
-    truth = mixture(with_answers(name))
+    truth = mixture(PRODUCTS[name])
     batch = [draw(truth.family, N, seed, gaps=0.1) for seed in (0, 1)]
     x, fit = batch[0], jb.em(truth, batch[0])
     assert fit.converged and (np.diff(fit.trace[: fit.iterations + 1]) > -1e-3).all()
@@ -85,5 +94,9 @@ def test_every_route_to_a_mixtures_maximum_and_its_errors(name):
         spread = stats.iqr(values, axis=0, scale="normal")
         assert (abs(np.log(spread / error)) < 0.8).all()
 
-    filled, gaps = np.asarray(jb.impute(truth, x)["y"]), np.isnan(x["y"])
-    assert (filled[~gaps] == x["y"][~gaps]).all() and np.isfinite(filled).all()
+    for part, filled in jax.device_get(jb.impute(truth, x)).items():
+        assert (np.isnan(x[part]) | (filled == x[part])).all()
+        if part != "multivariate student":  # whose cells also depend on each other
+            means, probs = SHAPED[part].expectation(), oracles.posterior(truth, x)[1]
+            sure = np.isnan(x[part]).reshape(N, -1).all(axis=1) & (probs.max(axis=1) > 1 - 1e-6)
+            close(filled[sure], np.asarray(means)[probs[sure].argmax(axis=1)], 1e-3, 1e-3)

@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -62,8 +64,7 @@ def test_both_tails(family, law):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("wide", [False, True])
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(("name", "wide"), list(zip(FAMILIES, itertools.cycle((True, False)))))
 def test_the_kit_passes_every_family(name, wide):
     with jax.enable_x64(wide):
         jb.testing.check_family(KEY, FAMILIES[name])

@@ -50,9 +50,9 @@ def test_the_check_reports_how_far_a_stationary_point_is():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAMILIES)
-def test_every_family_passes_the_check(name):
-    assert jb.check_gradients(hmm(FAMILIES[name]), draw(FAMILIES[name], 80, gaps=0.1)).ok
+def test_every_family_passes_the_check():
+    family = jb.Product(**FAMILIES)
+    assert jb.check_gradients(hmm(family), draw(family, 80, gaps=0.1)).ok
 
 
 @pytest.mark.slow
