@@ -35,6 +35,8 @@ _SLACK = 10
 _OPENING = 1e-3
 #: A CPU weighs the offers of so few components one by one, which compiles sooner.
 _FEW = 8
+#: The most rows on which parts are drawn afresh.
+_FOR_PARTS = 8192
 
 
 class Offer(NamedTuple):
@@ -95,25 +97,29 @@ class Moves(NamedTuple):
         found = Proposals(moved, count, spare | (best_case[0].max() > best_case[1].min()))
         return found if rows.labels is None else self._with_trade(found, rows, scores, counts)
 
-    def with_parts_redrawn(self, found: Proposals, key: Array, blank: Family) -> Proposals:
+    def with_parts_redrawn(
+        self, found: Proposals, key: Array, blank: Family, sampled: Array
+    ) -> Proposals:
         """First try other parts within the components, which splits and removals never touch.
 
         One candidate takes those that suit a component's rows better. In a chain, another fits
         each state to the rows beside its own, which wins back a part that strayed to another.
         """
         model, rules = self.model, self.rules.under(self.model.family_field)
-        rows, old = take_excerpt(model, self.data, self.data.size), model.family.values()
-        posterior = jnp.where(rows.weight[None] > 0, model.posterior(self.data, self.device).T, 0)
-        scores = model.family.score_block(rows_last(rows.x), self._route)
-        views = [posterior]
+        rows, old = take_excerpt(model, self.data, _FOR_PARTS), model.family.values()
+        views = [jnp.nan_to_num(model.posterior(self.data, self.device).T)]
         if model.sequential:
-            views.append(jnp.roll(posterior, 1, axis=1) * jnp.roll(posterior, -1, axis=1))
+            views.append(jnp.roll(views[0], 1, axis=1) * jnp.roll(views[0], -1, axis=1))
+        route = Route(self.device, self.data.complete)
+        scores = model.family.score_block(rows_last(rows.x), route)
+        chance = jnp.where(sampled | (self.data.size > _FOR_PARTS), overfit(model.family), 0.5)
+        least = chance * rows.weight.sum() / (rows.weight > 0).sum()
 
         def candidate(view: Array) -> tuple[Array, Array]:
-            members = view * rows.weight[None]
-            values, totals = redrawn(key, blank, rows.x, members, rules, self._route)
+            members = view[:, rows.rows] * rows.weight[None]
+            values, totals = redrawn(key, blank, rows.x, members, rules, route)
             gains = totals - weighted(members, scores).sum(axis=1)
-            better = self.movable & (gains > rows.weight.sum() / (rows.weight > 0).sum() / 2)
+            better = self.movable & (gains > least)
             changes = {path: where_rows(better, new, old[path]) for path, new in values.items()}
             return self._changed(changes, {}), better.any()
 

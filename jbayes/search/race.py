@@ -104,7 +104,7 @@ class Race(EM):
             found = moves.propose(moves_tried(model), race.stands_for(data.tally(model.dtype)))
             if model.family.fineness > 1:
                 key = jax.random.fold_in(race.key, (1 << 29) + board.moves + board.samples)
-                found = moves.with_parts_redrawn(found, key, model.family)
+                found = moves.with_parts_redrawn(found, key, model.family, race.course.slight > 0)
             return board.offered(found.candidates, found.promising)._replace(
                 in_doubt=found.in_doubt
             )

@@ -89,9 +89,8 @@ def is_sphered(family: Family, index: Any) -> Any:
 
     Groups that lie side by side along a long axis show only then. Others show less well.
     """
-    widths = [
-        axes.shape[-1] for axes in jax.eval_shape(type(family).location_axes, family).values()
-    ]
+    parameters = family.parameters().values()
+    widths = [p.value.shape[-1] for p in parameters if p.constraint is COVARIANCE]
     return 1 < sum(widths) <= views.MOST_SPHERED and (index >= 3) & (index % 2 == 1)
 
 
