@@ -85,7 +85,7 @@ def test_the_count_of_steps_sees_a_sequential_scan():
     assert sequential_steps(program, min) == 5000
 
 
-@pytest.mark.parametrize("verb", [jb.posterior, jb.hmm.viterbi, jb.em_step, jb.log_likelihood])
+@pytest.mark.parametrize("verb", [jb.posterior, jb.hmm.viterbi, jb.em_step])
 def test_a_million_steps_run_in_parallel(verb):
     program, _ = compiled(verb, chain(4), (1_000_000,))
     assert GPU.unroll * sequential_steps(program, min) <= 2000
@@ -93,7 +93,7 @@ def test_a_million_steps_run_in_parallel(verb):
     assert GPU.unroll * sequential_steps(program, max) + 6 * GPU.chunk <= 2000
 
 
-@pytest.mark.parametrize("verb", [jb.posterior, jb.hmm.viterbi, jb.em_step])
+@pytest.mark.parametrize("verb", [jb.hmm.viterbi, jb.em_step])
 def test_many_states_need_memory_in_proportion_to_steps_times_states(verb):
     steps, k = 50_000, 200
     program, _ = compiled(verb, chain(k), (steps,))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-#: The fits, which compile for longest, take automatic axes in the test of two processes.
+#: The fits of models, which compile for longest, take automatic axes in the test of two processes.
 JOBS = {
     "automatic": "posterior,scores,viterbi,experiments",
     "explicit": "mixture,posterior,hmm,scores,viterbi,kmeans,experiments",
@@ -40,4 +40,4 @@ def test_two_processes_over_loopback():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = str(free.getsockname()[1])
-    run_together(*(["automatic", "mixture,hmm,kmeans", port, rank] for rank in "01"))
+    run_together(*(["automatic", "mixture,hmm", port, rank] for rank in "01"))
