@@ -12,13 +12,6 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 ENDINGS = {"infinite-mixtures.md": "assert posterior.status == jb.Status.CONVERGED"}
 
 
-@pytest.fixture(autouse=True)
-def _shared_compilations(monkeypatch, tmp_path_factory):
-    """Many pages fit the same models, each in a process of its own."""
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "jax"))
-    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
-
-
 def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 

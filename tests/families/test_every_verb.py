@@ -80,7 +80,8 @@ def test_every_route_to_a_mixtures_maximum_and_its_errors(name):
     truth = mixture(PRODUCTS[name])
     batch = [draw(truth.family, N, seed, gaps=0.1) for seed in (0, 1)]
     x, fit = batch[0], jb.em(truth, batch[0])
-    assert fit.converged and (np.diff(fit.trace[: fit.iterations + 1]) > -1e-3).all()
+    rounding = 4 * np.finfo(np.float32).eps * abs(fit.log_likelihood)
+    assert fit.converged and np.nanmin(np.diff(fit.trace)) > -rounding
     close(fit.log_likelihood, oracles.log_likelihood(fit.model, x))
     close(jb.optimize(truth, x).log_likelihood, fit.log_likelihood)
     halves = [rows(x, slice(250)), rows(x, slice(250, None))]
