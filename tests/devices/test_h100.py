@@ -121,7 +121,7 @@ def test_a_mixtures_memory_does_not_grow_with_its_rows():
     "function",
     [
         lambda key, x: jb.fit(key, jb.Mixture(jb.Categorical(num_symbols=50), 8), x),
-        lambda key, x: jb.fit(key, jb.HMM(jb.MultivariateNormal(), 16), x),
+        lambda key, x: jb.fit(key, jb.HMM(jb.Poisson(), 16), x),
         lambda key, x: jb.kmeans.fit(key, x, 64),
         lambda key, x: jax.vmap(jb.kmeans.lloyd, (0, None))(x[:64].reshape(2, 32, -1), x),
     ],
