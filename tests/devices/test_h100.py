@@ -102,7 +102,7 @@ def test_many_states_need_memory_in_proportion_to_steps_times_states(verb):
 
 def test_the_families_for_shaped_data_take_full_precision_and_little_memory():
     family = jb.Product(**SHAPED)
-    x = jax.tree.map(lambda leaf: (1_000_000, *leaf.shape[1:]), draw(family, 1))
+    x = jax.tree.map(lambda leaf: (1_000_000, *leaf.shape[1:]), draw(family, 2))
     program, _ = compiled(partial(jb.em_step, complete=True), mixture(family), x)
     assert program.memory_analysis().temp_size_in_bytes <= 1e9
 
