@@ -11,12 +11,12 @@ from jbayes.families import Family
 from jbayes.families.m_step import started_on
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
-from jbayes.fast.nearest import nearest_labels
 from jbayes.fast.route import Route
 from jbayes.kmeans.seeding import seeds_from
 from jbayes.numerics.arrays import matmul, rows_last, take
 from jbayes.numerics.logspace import divide, weighted
 from jbayes.numerics.moments import column_moments
+from jbayes.search.partitions import clustered
 
 #: The candidates for each seed.
 _TRIALS = 3
@@ -37,16 +37,10 @@ def split(
     uniforms: Array, steps: Array, device: Device, points: Array, weights: Array, count: int
 ) -> Array:
     """Labels below `count` for `(N, F)` points, after so many `steps` of k-means."""
-
-    def lloyd_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        labels = nearest_labels(state[0], points.T, device)
-        members = jnp.where(labels[None] == jnp.arange(count)[:, None], weights[None], 0)
-        return divide(matmul(members, points), members.sum(1, keepdims=True), state[0]), labels
-
     points = jnp.where(jnp.isnan(points), column_moments(points, weights)[0][None], points)
     uniforms = uniforms.reshape(-1, _TRIALS)[:count]
     seeds = seeds_from(jnp.where(steps == 0, uniforms[:, :1], uniforms), points.T, weights, device)
-    return lax.fori_loop(0, steps + 1, lloyd_step, (seeds, jnp.zeros(len(points), jnp.int32)))[1]
+    return clustered(seeds, points.T, weights, steps, jnp.ones(count, bool), device)
 
 
 def or_by_successors(

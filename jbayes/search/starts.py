@@ -20,7 +20,7 @@ from jbayes.families.m_step import started_on
 from jbayes.families.probing import are_free
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
-from jbayes.fast.nearest import nearest_labels, squared_distances
+from jbayes.fast.nearest import squared_distances
 from jbayes.fast.route import Route
 from jbayes.fitting.excerpts import Excerpt
 from jbayes.fitting.twins import twins
@@ -34,6 +34,7 @@ from jbayes.numerics.logspace import divide
 from jbayes.numerics.moments import column_moments
 from jbayes.numerics.parameters import prefixed
 from jbayes.search import parts, views
+from jbayes.search.partitions import clustered
 
 
 class _Kind(NamedTuple):
@@ -247,19 +248,10 @@ class Starts(NamedTuple):
 
     def _clustered(self, centers: Array, columns: Array, steps: Array) -> Array:
         """The labels after so many steps of k-means. Many clusters first get its moves."""
-
-        def lloyd_step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            centers = jnp.where(self.active[:, None], state[0], state[0][:1])  # Copies lose ties.
-            labels = nearest_labels(centers, columns, self.device)
-            members = self._members(labels)
-            means = divide(matmul(members, columns.T), members.sum(1, keepdims=True), centers)
-            return means, labels
-
         if len(centers) >= _MANY:
             wanted = (steps > 1) & self.active.all()
             centers = improved(centers, columns.T, self.excerpt.weight, wanted, self.device)
-        unlabelled = jnp.zeros(columns.shape[1], jnp.int32)
-        return lax.fori_loop(0, steps + 1, lloyd_step, (centers, unlabelled))[1]
+        return clustered(centers, columns, self.excerpt.weight, steps, self.active, self.device)
 
 
 def _blurred(family: Family, uniforms: Array, shares: Array, kind: Any, rules: Rules) -> dict:
