@@ -20,6 +20,7 @@ from jbayes.families import (
     Normal,
     Poisson,
     Product,
+    Regression,
     SphericalNormal,
     StudentT,
     Submixture,
@@ -37,6 +38,7 @@ from jbayes.fitting.resampling import bootstrap
 from jbayes.fitting.result import Fit
 from jbayes.fitting.single_start import em, em_step
 from jbayes.fitting.streaming import em_stream
+from jbayes.latent.logit import Logit
 from jbayes.latent.markov import HMM
 from jbayes.latent.mixture import Mixture
 from jbayes.numerics import constraints
@@ -62,6 +64,7 @@ __all__ = [
     "Gamma",
     "GradientCheck",
     "LogNormal",
+    "Logit",
     "Mixture",
     "Multinomial",
     "MultivariateNormal",
@@ -70,6 +73,7 @@ __all__ = [
     "Normal",
     "Poisson",
     "Product",
+    "Regression",
     "Selection",
     "Sequences",
     "SphericalNormal",

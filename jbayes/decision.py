@@ -44,6 +44,8 @@ def sequential_posterior(mixture: Mixture, x: Any) -> Array:
      [0.253 0.569 0.178]]
     """
     mixture, intake = receive(mixture, x, kind=Mixture)
+    if mixture.logits():
+        raise ValueError("one class is behind all rows, so its weights cannot depend on each row")
     return intake.trim(_sequential_posterior(mixture, intake.data))
 
 
@@ -111,6 +113,7 @@ def bayes_error(mixture: Mixture, loss: ArrayLike = None) -> Array:
     >>> print(jb.decision.bayes_error(coins).round(4))
     0.2226
     """
+    mixture.refuse_inputs("bayes_error")
     mixture.check()
     counts = jax.tree.map(np.asarray, mixture.family.outcomes())
     leaves, structure = jax.tree.flatten(counts)
@@ -169,7 +172,9 @@ def estimate_bayes_error(
     check_count(n, "n", 2)
     mixture, (label_key, row_key) = cast_floats(mixture, mixture.dtype), jax.random.split(key)
     mixture.check()
-    x = mixture.family.sample(row_key, mixture.draw_labels(label_key, jnp.zeros(n, bool), device))
+    mixture.refuse_inputs("estimate_bayes_error")
+    labels = mixture.draw_labels(label_key, jnp.zeros(n, bool), None, device)
+    x = mixture.family.sample(row_key, labels)
     data = Dataset(x, None, None, None, 1, padded=False, complete=True).cleaned(mixture.dtype)
     least = _risk(mixture.posterior(data, device), loss).min(axis=1)
     return Estimate(least.mean(), least.std(ddof=1) / n**0.5)

@@ -60,6 +60,8 @@ def density(
     infinite mixture shows its predictive density, with a 95% band if there is a `key`. A model that
     knows its columns' names gets a panel for each that `x` has, or shows the one named `column`.
     """
+    if not isinstance(model, dp.Posterior):
+        model.refuse_inputs("plot.density")
     ax = _axes(ax)
     margins = _margins(model.model.family if isinstance(model, dp.Posterior) else model.family)
     names = _shown(margins, x, column)

@@ -18,6 +18,7 @@ import numpy as np
 
 import jbayes
 from jbayes.bayes.conjugate import counts, normals
+from jbayes.families.conditional import Explained
 from jbayes.numerics.moments import Summary
 from jbayes.numerics.struct import Struct
 from jbayes.tables.codes import Codes
@@ -30,13 +31,14 @@ _PUBLIC = """
     Bernoulli Binomial Categorical Multinomial MultivariateNormal Normal Poisson Product
     SphericalNormal TiedNormal Mixture HMM DPMixture Fit Selection GradientCheck Encoding Sequences
     Beta Gamma LogNormal MultivariateStudentT NegativeBinomial StudentT Submixture VonMises
-    ZeroInflated
+    ZeroInflated Regression Logit
     priors.Beta priors.Dirichlet priors.Gamma priors.NormalInverseGamma priors.NormalInverseWishart
     priors.MeanAndVariance priors.MeanAndCovariance hmm.Belief hmm.Forecast kmeans.Clustering
     crp.Estimate decision.Estimate dp.Posterior dp.Clusters dp.ClusterCounts
 """
-#: The parts of a `dp.Posterior`.
+#: The parts of a `dp.Posterior` and of a forecast.
 _INNER = {
+    "hmm.Explained": Explained,
     "dp.BetaBernoulli": counts.BetaBernoulli,
     "dp.BetaBinomial": counts.BetaBinomial,
     "dp.DirichletCategorical": counts.DirichletCategorical,
@@ -45,6 +47,10 @@ _INNER = {
     "dp.NormalGamma": normals.NormalGamma,
     "dp.NormalWishart": normals.NormalWishart,
     "dp.Summary": Summary,
+}
+_WITHOUT_INPUTS = {
+    "hmm.Belief": {"history": None, "begun": None},
+    "hmm.Forecast": {"rows": None, "inputs": None, "history": None},
 }
 _registered: dict[str, type] = {}
 
@@ -247,12 +253,11 @@ def _read(members: _Members) -> Any:
 
 
 def _from_version_1(name: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Its fits made no moves, drew no sample and tied nothing."""
+    """Its fits made no moves, drew no sample and tied nothing, and no model had inputs."""
     if name != "Fit":
-        return fields
-    return (
-        fields | dict.fromkeys(("moves", "sampled_rows"), 0 * fields["iterations"]) | {"tied": {}}
-    )
+        return fields | _WITHOUT_INPUTS.get(name, {})
+    counts = dict.fromkeys(("moves", "sampled_rows"), 0 * fields["iterations"])
+    return fields | counts | {"tied": {}, "input_faults": {}}
 
 
 def _static_defaults(cls: Any) -> dict[str, Any]:

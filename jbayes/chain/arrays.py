@@ -10,7 +10,7 @@ from jax import Array
 from jbayes.chain.stationarity import stationary_law
 from jbayes.fast import chains, likelihood
 from jbayes.fast.devices import Device
-from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, as_flags
+from jbayes.fast.lanes import Chain, Emissions, Given, Steps, Stream, as_flags
 from jbayes.numerics.arrays import ArrayLike, float_type
 from jbayes.numerics.checks import require_each
 from jbayes.numerics.constraints import SIMPLEX
@@ -40,7 +40,7 @@ def _prepare(
     steps = Steps(rows, as_flags(time == 0, time == len(rows) - 1, True))
     if transition.ndim == 3:
         steps = steps._replace(transition=jnp.pad(transition, ((0, 1), (0, 0), (0, 0))))
-    chain = Chain(initial, transition if transition.ndim == 2 else None, Emissions())
+    chain = Chain(initial, transition if transition.ndim == 2 else Given(), Emissions())
     return chain, chains.stream_of(steps, device)
 
 

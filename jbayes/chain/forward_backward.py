@@ -20,17 +20,20 @@ def look_back(predecessors: Array, later: Array) -> tuple[Array, Array]:
 def forward_backward(trellis: Trellis, weights: Array) -> tuple[Array, Array, Array]:
     """log P(row | earlier rows) `(T,)`, P(state | all rows) `(T, K)`, and the expected moves.
 
-    The moves, `(K, K)`, are added up with the `weights` of the steps that they leave.
+    The moves count by the `weights` of the steps that they leave. They are added up to `(K, K)`,
+    unless each step has its own matrix.
     """
 
-    def step(carry: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], Array]:
+    def step(carry: tuple[Array, Array], inputs: tuple) -> tuple[tuple[Array, Array], tuple]:
         (later, total), (last, weight, log_belief, predecessors) = carry, inputs
         smoothed, moves = look_back(predecessors, later)
         smoothed = jnp.where(last, jnp.exp(log_belief), smoothed)
-        return (smoothed, total + jnp.where(last, 0, weight * moves)), smoothed
+        moves = jnp.where(last, 0, weight * moves)
+        return (smoothed, total + moves), (smoothed, moves if varies else None)
 
     log_beliefs, increments, predecessors = forward(trellis)
+    varies = trellis.log_transition.ndim == 3
     start = jnp.zeros_like(log_beliefs[0]), jnp.zeros_like(predecessors[0])
     inputs = trellis.last, weights, log_beliefs, predecessors
-    (_, moves), smoothed = lax.scan(step, start, inputs, reverse=True)
-    return increments, smoothed, moves
+    (_, total), (smoothed, moves) = lax.scan(step, start, inputs, reverse=True)
+    return increments, smoothed, moves if varies else total

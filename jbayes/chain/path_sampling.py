@@ -21,6 +21,9 @@ def sample_path(key: Array, log_beliefs: Array, walk_back: Callable[[Array], Arr
 def simulate(
     key: Array, log_initial: Array, first: Array, walk_back: Callable[[Array], Array]
 ) -> Array:
-    """A path of the chain itself, with no rows to go by, by the walk of the mirrored chain."""
-    log_beliefs = jnp.where(first[::-1, None], log_initial[None], 0)
+    """A path of the chain itself, with no rows to go by, by the walk of the mirrored chain.
+
+    `log_initial` is `(1, K)`, or `(T, K)` if it depends on the step.
+    """
+    log_beliefs = jnp.where(first[:, None], log_initial, 0)[::-1]
     return sample_path(key, log_beliefs, walk_back)[::-1]

@@ -6,6 +6,7 @@ from jax import Array, lax
 from jbayes.numerics.arrays import matmul
 from jbayes.numerics.batching import anywhere
 from jbayes.numerics.checks import require
+from jbayes.numerics.logspace import divide
 
 
 def long_run(transition: Array) -> Array:
@@ -37,3 +38,19 @@ def stationary_law(transition: Array, name: str | None = None) -> Array:
         rule = "its stationary law is not unique, because some states can never reach each other"
         require(jnp.ptp(ends, axis=0).max() < 1e-3, name, rule)
     return ends.mean(axis=0)
+
+
+def by_reduction(matrices: Array) -> Array:
+    """The stationary laws `(K, n)` of many matrices `(K, K, n)`, without a loop to wait for.
+
+    Grassmann, Taksar and Heyman's way: take the last state out of the chain, solve what is left,
+    and balance the flows into that state and out of it. Nothing is subtracted.
+    """
+    if len(matrices) == 1:
+        return jnp.ones_like(matrices[0])
+    entering, leaving = matrices[:-1, -1], matrices[-1, :-1]
+    outflow = leaving.sum(axis=0, keepdims=True)
+    others = by_reduction(matrices[:-1, :-1] + entering[:, None] * divide(leaving, outflow)[None])
+    inflow = (others * entering).sum(axis=0, keepdims=True)
+    law = jnp.concatenate([others * outflow, inflow])
+    return divide(law, inflow + outflow, jnp.concatenate([others, 0 * inflow]))

@@ -38,6 +38,17 @@ class Dataset(Struct):
     period: int = static()
     padded: bool = static()
     complete: bool = static()
+    #: `(N, P)` for each part of the labels' law that has inputs, or None.
+    inputs: Any = None
+
+    @property
+    def by_row(self) -> tuple[Any, Any, Any]:
+        """All that has an entry for each row."""
+        return self.x, self.labels, self.inputs
+
+    def with_rows(self, function: Callable[[Array], Array]) -> "Dataset":
+        x, labels, inputs = jax.tree.map(function, self.by_row)
+        return self.replace(x=x, labels=labels, inputs=inputs)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,8 +125,8 @@ class Dataset(Struct):
             else np.asarray(self.lengths)
         )
         rows = np.arange(self.period) < lengths[:, None] if self.padded else slice(None)
-        x, labels = jax.tree.map(lambda leaf: np.asarray(leaf)[rows], (self.x, self.labels))
-        return self.replace(x=x, labels=labels, lengths=lengths, period=num_rows(x), padded=False)
+        data = self.with_rows(lambda leaf: np.asarray(leaf)[rows])
+        return data.replace(lengths=lengths, period=num_rows(data.x), padded=False)
 
     def by_device(self, function: Callable[["Dataset"], Any], combine: Callable) -> Any:
         """`function(self)`, by combining its results for each device's whole units."""
@@ -160,8 +171,9 @@ class Dataset(Struct):
 
     def cleaned(self, dtype: Any) -> "Dataset":
         """With floats of one type, and a real row in place of whatever pads a batch."""
-        x, weight = jax.tree.map(lambda leaf: leaf.astype(dtype), (self.x, self.weight))
-        data = self.replace(x=x, weight=weight)
+        floats = self.x, self.weight, self.inputs
+        x, weight, inputs = jax.tree.map(lambda leaf: leaf.astype(dtype), floats)
+        data = self.replace(x=x, weight=weight, inputs=inputs)
         if not self.padded or self.lengths is None:
             return data
         live = jnp.arange(self.period)[None] < self.lengths[:, None]
@@ -177,6 +189,8 @@ class Dataset(Struct):
             fits = (self.lengths >= 0) & (self.lengths <= limit)
             require(fits, "lengths", f"it must lie from 0 to {limit}", self.lengths)
         family.check_data(self.x, "x")
+        for inputs in jax.tree.leaves(self.inputs):
+            require_each(jnp.isfinite, inputs, "inputs", "they must be finite")
         if self.labels is not None:
             rule = f"a label is a whole number from 0 to {k - 1}, or -1 where it is unknown"
             require_each(lambda z: (z >= -1) & (z < k) & (z % 1 == 0), self.labels, "labels", rule)

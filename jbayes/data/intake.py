@@ -9,26 +9,30 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes.data.dataset import Dataset
+from jbayes.data.designs import Masks, with_designs
+from jbayes.data.inputs import read_responses
 from jbayes.data.packing import Sequences
-from jbayes.data.reading import read
 from jbayes.families import Family
 from jbayes.fast.route import PLAIN_ROWS
 from jbayes.numerics.arrays import is_traced
-from jbayes.numerics.host import FEW_ROWS, as_data, extended, first_rows, padded_size
+from jbayes.numerics.host import FEW_CELLS, FEW_ROWS, as_data, extended, first_rows, padded_size
 from jbayes.tables.frames import from_records, is_table
 
-#: Data of up to this many cells are worth taking off the device, to pad them or look for gaps.
-_FEW_CELLS = 16 * FEW_ROWS
 #: Longer data take longer to work through than to compile for.
 _MOST_PADDED = 1 << 20
 
 
 class Intake(NamedTuple):
-    family: Family
+    #: With the names and levels that it read the data by, and in the bases of its inputs.
+    model: Any
     data: Dataset
     #: The rows and the units that the caller gave, before padding.
     rows: int
     units: int
+
+    @property
+    def family(self) -> Family:
+        return self.model.family
 
     def trim(self, tree: Any, size: int | None = None) -> Any:
         """Take the padding off results with an entry for each row, or else `size` entries."""
@@ -37,19 +41,19 @@ class Intake(NamedTuple):
 
 
 def take_in(
-    family: Family,
+    model: Any,
     x: Any,
     *,
-    k: int,
-    sequential: bool,
     sample_weight: Any = None,
     labels: Any = None,
     complete: bool | None = None,
     pad: bool = True,
     fitting: bool = False,
+    masks: Masks = None,
 ) -> Intake:
-    packed = _as_sequences(from_records(x) if sequential else x, sequential)
-    family, x = read(family, packed.rows(), axis=1 + packed.padded, fitting=fitting)
+    sequential = model.sequential
+    packed = _as_sequences(from_records(x) if sequential or model.columns_read else x, sequential)
+    model, x = read_responses(model, packed.rows(), "x", 1 + packed.padded, fitting)
     shape = jax.tree.leaves(x)[0].shape
     if not shape or 0 in shape:
         raise ValueError(f"x has shape {shape}: it needs at least one row and one column")
@@ -73,14 +77,16 @@ def take_in(
         complete = not gaps
     whole = all(leaf.dtype.kind in "biu" for leaf in jax.tree.leaves(x))
     data = Dataset(x, labels, weight, lengths, period, packed.padded, bool(complete) or whole)
-    if family.is_unsized:
-        family = family.adapted(_real_rows(data), _rows_that_count(data))
-    if concrete and family.knows_codes:
-        family.refuse_unseen(_real_rows(data), _rows_that_count(data), "x")
+    if model.family.is_unsized:
+        model = model.with_family(model.family.adapted(_real_rows(data), _rows_that_count(data)))
+    if concrete and model.family.knows_codes:
+        model.family.refuse_unseen(_real_rows(data), _rows_that_count(data), "x")
+    if model.is_conditional:
+        model, data = with_designs(model, data, packed.rows(), masks)
     short = packed.lengths is not None and not packed.padded and shape[0] <= PLAIN_ROWS
-    if pad and (short or not packed.period) and concrete and not is_traced((labels, weight)):
-        data = _bucketed(data, units, sequential, k, short)
-    return Intake(family, data, shape[0], units)
+    if pad and (short or not packed.period) and not is_traced(data):
+        data = _bucketed(data, units, sequential, model.size, short)
+    return Intake(model, data, shape[0], units)
 
 
 def _as_sequences(x: Any, sequential: bool) -> Sequences:
@@ -121,7 +127,7 @@ _find_gaps_on_device = jax.jit(lambda x, lengths: _find_gaps(jnp.isnan, x, lengt
 
 
 def _has_gaps(x: Any, lengths: Any) -> bool:
-    if isinstance(x, np.ndarray) or (x.is_fully_addressable and x.size <= _FEW_CELLS):
+    if isinstance(x, np.ndarray) or (x.is_fully_addressable and x.size <= FEW_CELLS):
         return bool(_find_gaps(np.isnan, *jax.tree.map(np.asarray, (x, lengths))))
     with jax.ensure_compile_time_eval():
         return bool(_find_gaps_on_device(x, lengths))
@@ -150,7 +156,7 @@ def _bucketed(data: Dataset, units: int, sequential: bool, k: int, short: bool) 
     rows, leaves = data.shape[0], jax.tree.leaves(data.x)
     on_device = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
     cells = sum(leaf.size for leaf in leaves)
-    stays = rows > FEW_ROWS or cells > _FEW_CELLS or any(len(x.devices()) > 1 for x in on_device)
+    stays = rows > FEW_ROWS or cells > FEW_CELLS or any(len(x.devices()) > 1 for x in on_device)
     if rows > _MOST_PADDED or (on_device and stays):
         return data
     size = padded_size(rows, k * (cells // rows + k * sequential))
@@ -166,8 +172,7 @@ def _bucketed(data: Dataset, units: int, sequential: bool, k: int, short: bool) 
 def padded(data: Dataset, rows: int, units: int, sequential: bool) -> Dataset:
     """Concrete, concatenated data, lengthened on the host by rows and units that do not count."""
     given = data.shape[0]
-    x, labels = jax.tree.map(lambda leaf: extended(leaf, rows), (data.x, data.labels))
-    data = data.replace(x=x, labels=labels)
+    data = data.with_rows(lambda leaf: extended(leaf, rows))
     if not sequential:
         weight = np.ones(given, np.float32) if data.weight is None else data.weight
         return data.replace(weight=extended(weight, rows, 0))

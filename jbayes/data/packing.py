@@ -74,13 +74,15 @@ class Sequences(Struct):
         columns |= {name: Unreadable(message) for name, message in self.unreadable}
         return {name: columns[name] for name in self.names} if self.names else columns[None]
 
-    def with_rows(self, x: Any) -> "Sequences":
-        """The same sequences, with other numbers in their rows."""
+    def with_rows(self, x: Any, kept: Sequence[str] = ()) -> "Sequences":
+        """The same sequences, with other numbers in their rows beside the `kept` columns."""
         origins: tuple = tuple(
             (name, levels, "encoded") for name, levels in getattr(x, "levels", {}).items()
         )
-        x, names = (dict(x), tuple(x)) if origins else (x, ())
-        return self.replace(x=x, names=names, unreadable=(), origins=origins)
+        origins += tuple(origin for origin in self.origins if origin[0] in kept)
+        if origins or kept:
+            x = dict(x) | {name: self.x[name] for name in kept}
+        return self.replace(x=x, names=tuple(x) if origins else (), unreadable=(), origins=origins)
 
     def labels_for_rows(self, labels: Any) -> Any:
         """Labels that come as `Sequences` or as a list of sequences, laid out like the rows."""

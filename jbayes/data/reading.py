@@ -118,15 +118,20 @@ def _read_column(
     family: Family, column: Column, known: tuple | None, place: str, fitting: bool
 ) -> tuple[tuple | None, Any]:
     """The column's levels, which are the `known` ones if there are any, and its numbers."""
+    if known is not None:
+        return known, codes_of(column, known, place)
     if column.levels is None:
-        if known is None:
-            return None, _numbers(family, column.values, place, fitting)
+        return None, _numbers(family, column.values, place, fitting)
+    return _first_levels(family, column, place, fitting)
+
+
+def codes_of(column: Column, levels: tuple, place: str) -> Any:
+    """The position of each cell in `levels`, unless the cells are such positions already."""
+    if column.levels is None:
         column = column._replace(values=as_numbers(column.values, place))
-        if _are_codes(column, known, place):
-            return known, as_data(column.values, place)
-    if known is None:
-        return _first_levels(family, column, place, fitting)
-    return known, as_data(recode(column, known, place), place)
+        if _are_codes(column, levels, place):
+            return as_data(column.values, place)
+    return as_data(recode(column, levels, place), place)
 
 
 def _are_codes(column: Column, levels: tuple, place: str) -> bool:

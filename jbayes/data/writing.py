@@ -37,6 +37,8 @@ def as_columns(family: Family, rows: Any, axis: int = 1) -> Any:
         levels = [None if part.columns else part.levels for part in parts.values()]
     elif family.columns is None:
         return rows
+    elif len(family.columns) == 1 and rows.shape[axis:] != (1,):  # as a model with inputs reads it
+        columns, levels = {family.columns[0]: rows}, [family.levels if rows.ndim == axis else None]
     else:
         levels = list(family.levels_by_column(len(family.columns)))
         columns = dict(zip(family.columns, _unstacked(rows, levels, axis), strict=True))

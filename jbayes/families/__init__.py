@@ -15,6 +15,7 @@ from jbayes.families.normal import Normal, SphericalNormal
 from jbayes.families.poisson import Poisson
 from jbayes.families.product import Product
 from jbayes.families.protocol import Family
+from jbayes.families.regression import Regression
 from jbayes.families.student import StudentT
 from jbayes.families.submixture import Submixture
 from jbayes.families.von_mises import VonMises
@@ -36,6 +37,7 @@ __all__ = [
     "Normal",
     "Poisson",
     "Product",
+    "Regression",
     "SphericalNormal",
     "StudentT",
     "Submixture",

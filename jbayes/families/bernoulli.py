@@ -10,6 +10,7 @@ from jax import Array
 from jbayes import priors
 from jbayes.families.categorical import Categorical
 from jbayes.families.elementwise import Elementwise
+from jbayes.families.links import IDENTITY
 from jbayes.families.reader import is_count
 from jbayes.families.rules import Rules
 from jbayes.fast import counts
@@ -34,6 +35,7 @@ class Bernoulli(Elementwise):
 
     discrete = reads_text = takes_zero = is_short = True
     conjugate = priors.Beta
+    lag_scale = IDENTITY
 
     @property
     def alphabet(self) -> int:
@@ -47,6 +49,12 @@ class Bernoulli(Elementwise):
 
     def cell_statistics(self, x: Array) -> tuple:
         return x, 1 - x
+
+    def log_density_at(self, x: Array, eta: Array) -> Array:
+        return jax.nn.log_sigmoid(jnp.where(x == 1, eta, -eta))
+
+    def link_slopes(self, x: Array, eta: Array) -> tuple[Array, Array]:
+        return odds_slopes(x, 1 - x, eta)
 
     def kernel(self, route: Route) -> Kernel:
         plain = super().kernel(route)
@@ -77,6 +85,12 @@ class Bernoulli(Elementwise):
 
     def predict_cells(self, x: Array, posterior: Array) -> Array:
         return self._codes().predict_cells(x, posterior)
+
+
+def odds_slopes(successes: Array, failures: Array, eta: Array) -> tuple[Array, Array]:
+    """`link_slopes` in the log-odds."""
+    yes, no = jax.nn.sigmoid(eta), jax.nn.sigmoid(-eta)
+    return successes * no - failures * yes, (successes + failures) * yes * no
 
 
 def maximize_odds(probs: Array, outcomes: tuple[Array, Array], rules: Rules) -> Array:

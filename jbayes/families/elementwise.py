@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jbayes.families.conditional import responses
 from jbayes.families.protocol import Family
 from jbayes.fast.counts import split_gaps
 from jbayes.fast.route import Kernel, Route, each_component
@@ -47,6 +48,18 @@ class Elementwise(Family):
         """A pytree of functions of a cell. `statistics` are their weighted sums, each `(K, D)`."""
         raise NotImplementedError(f"{type(self).__name__} has no cell_statistics")
 
+    def log_density_at(self, x: Array, eta: Array) -> Array:
+        """`log_density` in a regression. The predictor `eta` may know more than the location."""
+        return self.log_density(x)
+
+    def link_slopes(self, x: Array, eta: Array) -> tuple[Any, Any]:
+        """Its derivative in `eta`, and minus the second. A location's lack the precision."""
+        raise NotImplementedError(f"{type(self).__name__} has no link_slopes")
+
+    def at_cells(self, block: Any) -> Any:
+        """One component, with the constants that a block of `Explained` rows brings."""
+        return self
+
     def kernel(self, route: Route) -> Kernel:
         def score(component: Any, x: Array, seen: Array) -> Array:
             return stored(add_up(jnp.where(seen, component.log_density(x), 0)))
@@ -58,18 +71,21 @@ class Elementwise(Family):
             )
 
         stored = (lambda terms: terms) if self.is_short else route.device.stored
-        return Kernel(self._for_each(score, route), self._for_each(gather, route))
+        return Kernel(self.for_each(score, route), self.for_each(gather, route))
 
-    def _for_each(self, function: Callable, route: Route) -> Callable:
-        """Apply it to each component, with leaves `(D, 1)`, and a block's cells, `(D, n)`."""
+    def for_each(self, function: Callable, route: Route) -> Callable:
+        """Apply it to each component, with leaves `(D, 1)`, and a block's cells, `(D, n)`.
+
+        Further arrays, such as weights, run over the components.
+        """
         own = {name: p.value for name, p in self.parameters().items() if not p.shared}
 
-        def on_block(block: Array, *weights: Array) -> Any:
+        def on_block(block: Any, *weights: Array) -> Any:
             def one(values: dict[str, Array], *weights: Array) -> Any:
                 component = jax.tree.map(lambda leaf: leaf.reshape(-1, 1), self.with_values(values))
-                return function(component, x, seen, *weights)
+                return function(component.at_cells(block), x, seen, *weights)
 
-            x, seen = split_gaps(block, route)
+            x, seen = split_gaps(responses(block), route)
             if not (route.complete or self.takes_zero):
                 real = jnp.where(seen, x, -jnp.inf).max(axis=1, keepdims=True)
                 x = jnp.where(seen, x, jnp.where(real > -jnp.inf, real, 0.5))

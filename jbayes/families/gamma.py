@@ -47,6 +47,10 @@ class Gamma(Concentrated):
     def cell_statistics(self, x: Array) -> tuple:
         return 1, jnp.minimum(x / self.mean, 1e30), *self._deviance(x)
 
+    def link_slopes(self, x: Array, eta: Array) -> tuple[Array, Array]:
+        _, ratio, gap, _ = self.cell_statistics(x)
+        return self.shape * gap, self.shape * ratio
+
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
         count, ratios, gaps, deviance = self.shaped(statistics)
         own, pull = divide(ratios, count, 1), self.shape * count

@@ -7,6 +7,7 @@ from jax import Array
 
 from jbayes import priors
 from jbayes.families.elementwise import Elementwise
+from jbayes.families.links import LOG
 from jbayes.families.normal import Normal
 from jbayes.families.reader import require_between
 from jbayes.families.rules import Rules
@@ -30,6 +31,7 @@ class LogNormal(Elementwise):
     log_variance: ArrayLike = parameter(POSITIVE)
 
     conjugate = priors.NormalInverseGamma
+    lag_scale = LOG
 
     @property
     def _logs(self) -> Normal:
@@ -43,6 +45,12 @@ class LogNormal(Elementwise):
 
     def log_density(self, x: Array) -> Array:
         return self._logs.log_density(_log(x)) - _log_stretch(x)
+
+    def cell_statistics(self, x: Array) -> Any:
+        return self._logs.cell_statistics(_log(x))
+
+    def link_slopes(self, x: Array, eta: Array) -> tuple[Array, int]:
+        return self._logs.link_slopes(_log(x), eta)
 
     def kernel(self, route: Route) -> Kernel:
         def score(x: Array) -> Array:

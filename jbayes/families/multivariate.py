@@ -75,6 +75,12 @@ class MultivariateNormal(Family):
         paired = self._expands(route) and len(self._matrices) > 1
         return 8 * d * d if not route.complete else d * d // 4 + d if paired else d
 
+    def weighed_gaps(self, gaps: Array, route: Route) -> tuple[Array, Array | float]:
+        """For one component about 0: a block with its gaps filled in, and each row's emphasis."""
+        if route.complete:
+            return gaps, 1.0
+        return correlated.condition(self.mean[0], self._matrices[0], gaps).gap, 1.0
+
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
         rows, matrices, d = statistics.summary(), self._matrices, self.mean.shape[1]
         degrees, scatter = self._pooled(rows.count), jnp.zeros_like(matrices)

@@ -95,6 +95,11 @@ class MultivariateStudentT(Family):
 
         return Kernel(lambda x: for_each(score, x), lambda x, w: for_each(gather, x, w))
 
+    def weighed_gaps(self, gaps: Array, route: Route) -> tuple[Array, Array]:
+        law = correlated.condition(self.location[0], self.scale[0], self._drawn_in(gaps)[0])
+        cells = (~jnp.isnan(gaps)).sum(axis=0).astype(gaps.dtype)
+        return law.gap, ((self.df[0] + cells) / (self.df[0] + law.distance))[None]
+
     def width(self, route: Route) -> int:
         return self._normal.width(route)
 

@@ -8,6 +8,7 @@ from jax import Array
 
 from jbayes.families import heavy_tails
 from jbayes.families.elementwise import Elementwise
+from jbayes.families.links import below_least_log
 from jbayes.families.rules import Rules
 from jbayes.numerics import draws
 from jbayes.numerics.arrays import ArrayLike, by_column
@@ -51,6 +52,13 @@ class NegativeBinomial(Elementwise):
 
     def cell_statistics(self, x: Array) -> tuple:
         return 1, x, *heavy_tails.slopes(self.size, x, *self._surplus(x))
+
+    def log_density_at(self, x: Array, eta: Array) -> Array:
+        return self.log_density(x) + x * below_least_log(eta)
+
+    def link_slopes(self, x: Array, eta: Array) -> tuple[Array, Array]:
+        share, rest = (part / (self.mean + self.size) for part in (self.size, self.mean))
+        return (x - self.mean) * share, (x + self.size) * share * rest
 
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
         count, total, slope, bend = self.shaped(statistics)

@@ -114,7 +114,7 @@ def _scores(family: Any, block: Array, wanted: Array, route: Route) -> Array:
     def one(values: dict[str, Array], wanted: Array) -> Array:
         component = family.with_values({name: value[None] for name, value in values.items()})
         component = select(wanted.any(), component, lax.stop_gradient(component))
-        rows = jnp.where(wanted, block, block[..., wanted.argmax(), None])
+        rows = jax.tree.map(lambda x: jnp.where(wanted, x, x[..., wanted.argmax(), None]), block)
         if (scores := component.score_block(rows, route)).shape != (1, len(wanted)):
             raise ValueError(
                 f"{type(family).__name__}.log_prob has shape {scores.shape[::-1]}, not (N, 1), for "
@@ -122,7 +122,8 @@ def _scores(family: Any, block: Array, wanted: Array, route: Route) -> Array:
             )
         return scores[0]
 
-    return each_component(one, (own, wanted), block.size, route.device)
+    cells = sum(leaf.size for leaf in jax.tree.leaves(block))
+    return each_component(one, (own, wanted), cells, route.device)
 
 
 class Memory(NamedTuple):

@@ -40,6 +40,9 @@ class Normal(Elementwise):
         gap = x - self.mean
         return Moments(jnp.ones_like(gap), gap, gap**2)
 
+    def link_slopes(self, x: Array, eta: Array) -> tuple[Array, int]:
+        return x - eta, 1
+
     def maximize_under(self, statistics: Moments, rules: Rules) -> Self:
         rows = self.shaped(statistics).summary()
         degrees, scatter = self._pooled(rows.count), jnp.zeros_like(self.variance)

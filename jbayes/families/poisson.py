@@ -7,6 +7,7 @@ from jax import Array
 
 from jbayes import priors
 from jbayes.families.elementwise import Elementwise
+from jbayes.families.links import below_least_log
 from jbayes.families.rules import Rules
 from jbayes.fast import counts
 from jbayes.fast.route import Kernel, Route
@@ -36,6 +37,12 @@ class Poisson(Elementwise):
 
     def cell_statistics(self, x: Array) -> tuple:
         return 1, x
+
+    def log_density_at(self, x: Array, eta: Array) -> Array:
+        return self.log_density(x) + x * below_least_log(eta)
+
+    def link_slopes(self, x: Array, eta: Array) -> tuple[Array, Array]:
+        return x - self.rate, self.rate
 
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
         count, total = rules.with_prior("rate", self.shaped(statistics))

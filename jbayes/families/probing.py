@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jbayes.families.conditional import scored, with_responses
 from jbayes.families.floors import typical_gap
 from jbayes.families.rules import Rules, Sample
 from jbayes.fast.route import Route
@@ -94,18 +95,19 @@ def best_guess(family: Any, x: Array, weights: Array) -> Any:
     return guessed(jnp.asarray(picks)[lax.map(merit, picks).argmax()])
 
 
-def take_sample(x: Array, weights: Array) -> Sample:
+def take_sample(rows: Any, weights: Array) -> Sample:
+    x = scored(rows)
     fine = typical_gap(by_column(x), weights > 0, share=0.1)[0]
     size = jnp.where(
         fine < jnp.inf, fine, jnp.abs(by_column(column_moments(x, weights)[0][None])[0])
     )
-    return Sample(rows_last(x), weights, jnp.where(size > 0, size, 1) / 32)
+    return Sample(rows_last(rows), weights, jnp.where(size > 0, size, 1) / 32)
 
 
 def _members(family: Any, sample: Sample) -> tuple[Array, Array]:
     """`(K, n)`: the sample's scores, and each component's shares of its rows, which sum to 1."""
     scores = family.score_block(sample.block, Route())
-    seen = ~jnp.isnan(sample.block).reshape(-1, len(sample.weight)).all(axis=0)
+    seen = ~jnp.isnan(scored(sample.block)).reshape(-1, len(sample.weight)).all(axis=0)
     members = normalize(scores)[0] * jnp.where(seen, sample.weight, 0)[None]
     return scores, divide(members, members.sum(axis=1, keepdims=True))
 
@@ -131,7 +133,7 @@ def location_units(family: Any, sample: Sample) -> dict[str, Array]:
 
 def are_sharp(family: Any, sample: Sample) -> Array:
     """`(K,)`: whether a component's rows sit on a peak narrower than some column's resolution."""
-    (scores, members), block = _members(family, sample), sample.block
+    (scores, members), block = _members(family, sample), scored(sample.block)
     if family.discrete:
         return jnp.zeros(len(scores), bool)
     cells = block.reshape(-1, block.shape[-1])
@@ -143,7 +145,8 @@ def are_sharp(family: Any, sample: Sample) -> Array:
 
     def drop(column: Array, nudged: Array) -> Array:
         moved = jnp.where(jnp.arange(len(cells))[:, None] == column, nudged, cells)
-        return scores - family.score_block(moved.reshape(block.shape), Route())
+        moved = with_responses(sample.block, moved.reshape(block.shape))
+        return scores - family.score_block(moved, Route())
 
     def in_column(column: Array) -> Array:
         peaked = (jax.vmap(drop, (None, 0))(column, sides) > 0.5).all(axis=0)

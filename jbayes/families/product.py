@@ -25,6 +25,8 @@ class Product(Family):
 
     parts: dict[str, Family]
 
+    delegates = True
+
     def __init__(self, /, **parts: Family) -> None:
         if not parts or not all(isinstance(part, Family) for part in parts.values()):
             raise TypeError("Product takes one family for each name: Product(rt=jb.Normal(), ...)")

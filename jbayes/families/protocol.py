@@ -281,9 +281,13 @@ class Family(Reader):
 
     def samples(self, x: Any, weights: Array) -> dict[str, Sample]:
         """The sample for `Rules`, unless the family's own closed form has no need of one."""
-        if self.has_closed_form and not self.writes("maximize"):
-            return {}
-        return {next(iter(self.parameters())): probing.take_sample(x, weights)}
+        first = next(iter(self.parameters()))
+        return {first: probing.take_sample(x, weights)} if self.probes else {}
+
+    @property
+    def probes(self) -> bool:
+        """Whether it lacks the closed form of a built-in family, with its units and floors."""
+        return not self.has_closed_form or self.writes("maximize")
 
     def units_under(self, rules: Rules) -> dict[str, Array]:
         """`units`, with those of `REAL` parameters from the sample if they are not written."""
@@ -295,4 +299,6 @@ class Family(Reader):
         def convert(leaf: Any) -> Array:
             return jnp.asarray(leaf, float_type(self))
 
+        if self.is_conditional:
+            raise ValueError("this family reads inputs: put it in a model, and use jb.log_prob")
         return rows_last(jax.tree.map(convert, x, is_leaf=lambda x: not isinstance(x, dict)))

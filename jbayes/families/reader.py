@@ -30,6 +30,8 @@ class Reader(Parameterized):
     reads_text: ClassVar[bool] = False
     #: The numbers of axes that data can have.
     ranks: ClassVar[tuple[int, ...]] = (1, 2)
+    #: The `Link` by which its values become lags, if it is not that of its leading parameter.
+    lag_scale: ClassVar[Any] = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,7 +68,22 @@ class Reader(Parameterized):
 
     @property
     def reads_names(self) -> bool:
-        return self.columns is not None
+        return self.columns is not None or bool(self.columns_read)
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        """The columns on which the law depends, such as inputs."""
+        parts = self.children().values()
+        return tuple(name for part in parts for name in part.columns_read)
+
+    @property
+    def is_conditional(self) -> bool:
+        """Whether the law differs from row to row. Its data are then `Explained`."""
+        return any(part.is_conditional for part in self.children().values())
+
+    def at_row(self, row: Any) -> Any:
+        """The ordinary family that holds in one such row."""
+        return self
 
     @property
     def has_levels_by_column(self) -> bool:

@@ -66,6 +66,10 @@ class StudentT(Elementwise):
         mass = radius.emphasis()
         return Moments(mass, mass * gap, mass * gap * gap), (1, *radius.slopes())
 
+    def link_slopes(self, x: Array, eta: Array) -> tuple[Array, Array]:
+        moments, _ = self.cell_statistics(x)
+        return moments.first, moments.mass
+
     def maximize_under(self, statistics: Any, rules: Rules) -> Self:
         moments, sums = self.shaped(statistics)
         normal = self._normal.maximize_under(moments, self._for_normal(rules))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jbayes.families.conditional import scored
 from jbayes.families.m_step import started_on
 from jbayes.families.probing import are_free
 from jbayes.families.protocol import Family
@@ -240,5 +241,5 @@ def _seen(block: Any, route: Route) -> Array | bool:
     """`(1, n)`: the rows that are not all missing."""
     if route.complete:
         return True
-    cells = [leaf.reshape(-1, leaf.shape[-1]) for leaf in jax.tree.leaves(block)]
+    cells = [leaf.reshape(-1, leaf.shape[-1]) for leaf in jax.tree.leaves(scored(block))]
     return ~jnp.isnan(jnp.concatenate(cells)).all(axis=0, keepdims=True)

@@ -20,6 +20,7 @@ class Wrapper(Family):
 
     #: The field that holds the inner family.
     inner_field: ClassVar[str]
+    delegates = True
 
     def __post_init__(self) -> None:
         if not isinstance(inner := self.inner, Family):

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.families.bernoulli import maximize_odds
+from jbayes.families.conditional import responses, scored, with_responses
 from jbayes.families.elementwise import Elementwise
+from jbayes.families.links import IDENTITY
 from jbayes.families.rules import Rules
 from jbayes.families.wrapper import Wrapper
 from jbayes.fast.route import Kernel, Route
@@ -45,9 +47,20 @@ class ZeroInflated(Wrapper):
                 f"ZeroInflated takes a family of single counts or amounts, not {inner}: "
                 "for several kinds of column, put one for each in a jb.Product"
             )
+        if getattr(inner, "lags", 0) and not inner.discrete and inner.scale is not IDENTITY:
+            raise ValueError(
+                "lags enter on the link's scale, where a zero is infinite: give the Regression a "
+                "column of the earlier values, on a scale of your choice, as an input"
+            )
 
-    def inner_rows(self, x: Array) -> Array:
-        return jnp.where(x == 0, jnp.nan, x)
+    def inner_rows(self, x: Any) -> Any:
+        y = responses(x)
+        return with_responses(x, jnp.where(y == 0, jnp.nan, y))
+
+    @property
+    def _zeros_differ(self) -> bool:
+        """Whether the family draws zeros of its own, with a chance that depends on the row."""
+        return self.discrete and self.is_conditional
 
     def _zeros(self) -> Array:
         """A block with one row for each column, which is 0 there and missing elsewhere."""
@@ -62,17 +75,16 @@ class ZeroInflated(Wrapper):
         return normalize(jnp.stack([log(probs), log(1 - probs) + own]))
 
     def kernel_judged_by(self, original: Self, route: Route) -> Kernel:
-        def kinds(block: Array) -> tuple[Array, Array]:
-            x = block.reshape(-1, block.shape[-1])
-            return x == 0, abs(x) > 0
+        if self._zeros_differ:
+            return self._kernel_by_row(original, route)
 
         def score(block: Array) -> Array:
-            zero, other = (kind[:, None] for kind in kinds(block))
+            zero, other = (kind[:, None] for kind in _kinds(block))
             choice = jnp.where(zero, log_zero.T[..., None], jnp.where(other, log_rest, 0))
             return inner.score(self.inner_rows(block)) + add_up(choice)
 
         def gather(block: Array, weights: Array) -> tuple:
-            zeros, others = (gram(weights, kind.astype(block.dtype)) for kind in kinds(block))
+            zeros, others = (gram(weights, kind.astype(weights.dtype)) for kind in _kinds(block))
             return *(zeros[None] * shares), others, inner.gather(self.inner_rows(block), weights)
 
         inner = self.family.judged_by(original.family).on_blocks(route._replace(complete=False))
@@ -80,24 +92,39 @@ class ZeroInflated(Wrapper):
         log_rest = log(1 - by_column(self.probs)).T[..., None]
         return Kernel(score, gather)
 
+    def _kernel_by_row(self, original: Self, route: Route) -> Kernel:
+        def choice(family: Self, block: Any) -> tuple[Array, Array]:
+            """`(2, K, n)` shares of a row that are an extra zero or the family's, and its score."""
+            (zero, other), probs = _kinds(block), by_column(family.probs)
+            own = log(1 - probs) + family.family.on_blocks(route).score(block)
+            shares, scores = normalize(jnp.stack([jnp.where(zero, log(probs), -jnp.inf), own]))
+            return jnp.where((zero | other)[None], shares, 0), jnp.where(zero | other, scores, 0)
+
+        def gather(block: Any, weights: Array) -> tuple:
+            extra, own = choice(original, block)[0] * weights[None]
+            sums = (part.sum(axis=1, keepdims=True) for part in (extra, own))
+            return *sums, 0.0, self.family.on_blocks(route).gather(block, own)
+
+        return Kernel(lambda block: choice(self, block)[1], gather)
+
     def width(self, route: Route) -> int:
         return self.family.width(route._replace(complete=False))
 
     def after_choice(self, statistics: tuple, rules: Rules) -> tuple[Self, Any]:
         extra, own, others, inner = statistics
-        if self.discrete:
+        if self.discrete and not self._zeros_differ:
             of_zeros = self.family.on_blocks(Route()).gather(self._zeros(), own)
             inner = jax.tree.map(jnp.add, inner, of_zeros)
         return self.replace(probs=maximize_odds(self.probs, (extra, own + others), rules)), inner
 
-    def start(self, x: Array, k: int) -> Self:
-        self.check_rank(x)
-        if x.ndim > 1 and x.shape[1] > 1 and not isinstance(self.family, Elementwise):
+    def start(self, x: Any, k: int) -> Self:
+        self.check_rank(y := responses(x))
+        if y[0].size > 1 and (self.is_conditional or not isinstance(self.family, Elementwise)):
             raise ValueError(
-                "ZeroInflated takes several columns only of a jb.Elementwise family, where they "
-                "are independent: use jb.Product"
+                "ZeroInflated takes several columns only of a jb.Elementwise family without "
+                "inputs, where they are independent: use jb.Product"
             )
-        probs = jnp.full((k, *x.shape[1:]), 0.1, x.dtype)
+        probs = jnp.full((k, *y.shape[1:]), 0.1, y.dtype)
         return self.replace(family=self.family.start(x, k), probs=probs)
 
     def scaled_to(self, x: Array, weights: Array) -> Self:
@@ -107,7 +134,8 @@ class ZeroInflated(Wrapper):
         """A zero says nothing of the family's parameters, so it lies at their centre."""
         points = self.family.coordinates(self.inner_rows(x), weights)
         points = jnp.where(jnp.isnan(points), column_moments(points, weights)[0][None], points)
-        return jnp.hstack([points, by_column(jnp.where(x == 0, 0.5, 0 * x))])
+        y = responses(x)
+        return jnp.hstack([points, by_column(jnp.where(y == 0, 0.5, 0 * y))])
 
     def humps(self, x: Array, members: Array) -> list[tuple[Array, Array]]:
         return self.family.humps(self.inner_rows(x), members)
@@ -135,3 +163,10 @@ class ZeroInflated(Wrapper):
 
     def expectation(self) -> Array:
         return (1 - self.probs) * self.family.expectation()
+
+
+def _kinds(block: Any) -> tuple[Array, Array]:
+    """`(D, n)`: the cells that are 0, and the others that are scored."""
+    x = scored(block)
+    x = x.reshape(-1, x.shape[-1])
+    return x == 0, abs(x) > 0

@@ -74,6 +74,10 @@ class Log:
         """The expected `(K, K)` moves in a chunk."""
         return shares.sum(axis=(-2, -1))
 
+    def each_move(self, beliefs: Array, matrices: Array, shares: Array) -> Array:
+        """The same for each step, which has its own matrix."""
+        return shares
+
 
 class MaxPlus(Log):
     """Log-probabilities of best paths."""
@@ -124,3 +128,6 @@ class Scaled(Log):
 
     def count_moves(self, beliefs: Array, matrix: Array, shares: Array) -> Array:
         return matrix[..., 0] * gram(by_column(beliefs), by_column(shares))
+
+    def each_move(self, beliefs: Array, matrices: Array, shares: Array) -> Array:
+        return beliefs[:, None] * matrices * shares[None]

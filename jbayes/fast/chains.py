@@ -24,7 +24,7 @@ from jbayes.fast.devices import Device
 from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, Track, as_block, as_flags
 from jbayes.fast.route import choose_route
 from jbayes.fast.sweeps import Filtered
-from jbayes.numerics.arrays import rows_first, take
+from jbayes.numerics.arrays import rolled, rows_first, rows_last, take
 from jbayes.numerics.batching import fast_or_exact, grouped_under_vmap
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities, log
@@ -32,9 +32,10 @@ from jbayes.numerics.logspace import as_probabilities, log
 
 def _trellis(chain: Chain, track: Track) -> Trellis:
     steps = as_block(take(track.steps, 0))
-    matrix = chain.transition if steps.transition is None else rows_first(steps.transition)
-    scores = jnp.where(steps.live, chain.emissions.scorer()(steps.rows), 0)
-    return Trellis(log(chain.initial), log(matrix), scores.T, steps.first, steps.last)
+    logs = rows_first(chain.log_matrices(steps.transition))
+    scores = jnp.where(steps.live, chain.scorer()(steps), 0)
+    logs = logs if chain.varies else logs[0]
+    return Trellis(log(chain.initial), logs, scores.T, steps.first, steps.last)
 
 
 def run_filter(chain: Chain, track: Track, keep: Callable, exact: bool = False) -> Any:
@@ -59,21 +60,24 @@ def run_filter(chain: Chain, track: Track, keep: Callable, exact: bool = False) 
 def run_smoother(chain: Chain, track: Track, keep: Callable, add: bool = False) -> tuple:
     """The weighted log-likelihood, and `keep(steps, smoothed, moves)` stacked over the chunks.
 
-    `moves` are the expected `(K, K)` moves in a chunk. With `add`, its results are added up, and
-    the steps reach it as one block.
+    `moves` are the expected `(K, K)` moves in a chunk, or those of each step if the matrix varies.
+    With `add`, its results are added up, and the steps reach it as one block.
     """
     if track.layout.plain:
         steps = as_block(take(track.steps, 0))
         weights = steps.counted(jnp.ones((), chain.initial.dtype))
         increments, smoothed, moves = forward_backward(_trellis(chain, track), weights)
         total = track.device.total(steps.counted(increments))
+        moves = rows_last(moves) if chain.varies else moves
         if add:
             return total, keep(steps, smoothed.T, moves)
         kept = keep(take(track.steps, 0), smoothed.T[..., None], moves)
         return total, take(kept, None)
 
     def of_chunk(steps: Steps, smoothed: Array, moves: Array) -> Any:
-        return keep(*as_block((steps, smoothed)), moves) if add else keep(steps, smoothed, moves)
+        if not add:
+            return keep(steps, smoothed, moves)
+        return keep(*as_block((steps, smoothed)), as_block(moves) if chain.varies else moves)
 
     def filtered(arithmetic: Log) -> tuple[tuple, Array]:
         def keep_beliefs(steps: Steps, now: Filtered) -> tuple:
@@ -167,16 +171,33 @@ def log_alpha(chain: Chain, track: Track) -> Array:
     return belief + running(add, (increment, first))[0][:, None]
 
 
+def predictions(chain: Chain, log_beliefs: Array, drive: Any, device: Device) -> Array:
+    """For each of `(N, K)` beliefs, the next state's law, under the matrix that `drive` gives."""
+
+    def of_block(block: tuple[Array, Any]) -> Array:
+        return predict(block[0], chain.log_matrices(block[1]))[0]
+
+    size = device.rows_per_block(len(chain.initial) ** 2)
+    return map_blocks(of_block, (log_beliefs, drive), size)
+
+
+def log_starts(chain: Chain, drive: Any, device: Device) -> Array:
+    """The law of a first step: `(1, K)`, or `(N, K)` by what each step brings."""
+    if chain.opening is None:
+        return log(chain.initial)[None]
+    size = device.rows_per_block(len(chain.initial) ** 2)
+    return map_blocks(lambda block: chain.opening.at(block)[1], drive, size)
+
+
 def log_beta(chain: Chain, stream: Stream) -> Array:
     """`(N, K)` values of log P(later rows | state): the forward pass of the mirrored chain."""
-    mirrored = Chain(jnp.ones_like(chain.initial), chain.transition.T, chain.emissions)
+    mirrored = Chain(jnp.ones_like(chain.initial), chain.mirrored, chain.emissions)
     steps = take(stream.steps, slice(None, None, -1))
-    steps = steps._replace(flags=as_flags(steps.last, steps.first, steps.live))
+    drive = steps.transition  # It led out of each step, and now leads into it.
+    flags = as_flags(steps.last, steps.first, steps.live)
+    steps = steps._replace(flags=flags, transition=rolled(drive, -1))
     joint = jnp.roll(log_alpha(mirrored, stream.replace(steps=steps)), 1, axis=0)
-    size = stream.route.device.rows_per_block(len(chain.initial) ** 2)
-    beta = map_blocks(
-        lambda logs: predict(logs, log(mirrored.transition)[..., None])[0], joint, size
-    )
+    beta = predictions(mirrored, joint, drive, stream.route.device)
     return jnp.where(steps.first[:, None], 0, beta)[::-1]
 
 
@@ -221,15 +242,21 @@ def draw_paths(key: Array, chain: Chain, stream: Stream, n: int) -> Array:
     return lax.map(lambda key: one(key, logs), jax.random.split(key, n), batch_size=min(at_once, n))
 
 
-def simulate(key: Array, initial: Array, transition: Array, first: Array, device: Device) -> Array:
-    """One state for each flag in `first`, which says where a sequence starts afresh."""
+def simulate(key: Array, chain: Chain, first: Array, drives: tuple, device: Device) -> Array:
+    """One state for each flag in `first`, which says where a sequence starts afresh.
+
+    The `drives` decide the move into each step, and its law if it is a first one.
+    """
 
     def walk_back(scores: Array) -> Array:
-        steps = Steps(scores, as_flags(jnp.roll(first[::-1], 1), first[::-1], True))
-        track = stream_of(steps, device).in_lanes(len(initial))
-        return _walk_back(Chain(initial, transition.T, Emissions()), track, track.steps.rows)
+        flags = as_flags(jnp.roll(first[::-1], 1), first[::-1], True)
+        steps = Steps(scores, flags, None, take(drives[0], slice(None, None, -1)))
+        track = stream_of(steps, device).in_lanes(len(chain.initial))
+        return _walk_back(
+            Chain(chain.initial, chain.mirrored, Emissions()), track, track.steps.rows
+        )
 
-    return path_sampling.simulate(key, log(initial), first, walk_back)
+    return path_sampling.simulate(key, log_starts(chain, drives[1], device), first, walk_back)
 
 
 def stream_of(steps: Steps, device: Device) -> Stream:

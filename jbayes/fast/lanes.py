@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array, lax
 from jbayes.fast.devices import Device
 from jbayes.fast.route import Layout, Route, choose_layout
 from jbayes.numerics.arrays import ceiling, leading
+from jbayes.numerics.logspace import log
 from jbayes.numerics.struct import Struct, static
 
 
@@ -24,11 +25,56 @@ class Emissions(Struct):
         return lambda block: block
 
 
+class Varying(Protocol):
+    """Probabilities that differ from step to step."""
+
+    def at(self, block: Array) -> tuple[Array, Array]:
+        """Them and their logarithms, from what a block of steps brings. Steps come last."""
+
+
+class Given(Struct):
+    """Each step brings its matrix itself."""
+
+    def at(self, block: Array) -> tuple[Array, Array]:
+        return block, log(block)
+
+
+class Transposed(Struct):
+    """The matrices of the mirrored chain."""
+
+    matrices: Varying
+
+    def at(self, block: Array) -> tuple[Array, Array]:
+        probs, logs = self.matrices.at(block)
+        return probs.swapaxes(0, 1), logs.swapaxes(0, 1)
+
+
 class Chain(NamedTuple):
     initial: Array
-    #: `(K, K)`, or None if each step brings its own.
+    #: `(K, K)`, or `Varying`.
     transition: Any
     emissions: Emissions
+    #: The law of a first step, if that is `Varying`. `initial` is then all ones.
+    opening: Any = None
+
+    @property
+    def varies(self) -> bool:
+        return isinstance(self.transition, Struct)
+
+    @property
+    def mirrored(self) -> Any:
+        return Transposed(self.transition) if self.varies else self.transition.T
+
+    def scorer(self) -> Callable[["Steps"], Array]:
+        """Turns a block of steps into `(K, n)` log-emissions, with any `opening` in them."""
+        score = self.emissions.scorer()
+        if self.opening is None:
+            return lambda steps: score(steps.rows)
+        return lambda s: score(s.rows) + jnp.where(s.first, self.opening.at(s.opening)[1], 0)
+
+    def log_matrices(self, block: Any) -> Array:
+        """`(K, K, n)` for what a block of steps brings, or `(K, K, 1)`."""
+        return self.transition.at(block)[1] if self.varies else log(self.transition)[..., None]
 
 
 def as_flags(first: Any, last: Any, live: Any) -> Array:
@@ -43,8 +89,9 @@ class Steps(NamedTuple):
     #: `first`, `last` and `live`, in one array because cutting it is a slow transposition.
     flags: Array
     weight: Any = None
-    #: The matrix that leads from each step to the next, if it varies.
+    #: What decides the move from each step to the next, and the law of a first step, if they vary.
     transition: Any = None
+    opening: Any = None
 
     @property
     def first(self) -> Array:
@@ -80,7 +127,7 @@ class Stream(Struct):
 
     def in_lanes(self, states: int, *, plain: bool = False) -> "Track":
         """Cut the stream for its route, or leave it in one lane if `plain`."""
-        layout, (rows, flags, weight, transition) = self.layout(states, plain), self.steps
+        layout, (rows, flags, weight, *drives) = self.layout(states, plain), self.steps
         track = Track(self.steps, layout, self.route.device)
         steps = Steps(None, track.cut(flags, as_flags(True, True, False)))
         # Padding repeats a real row, which any family can score without making NaN.
@@ -90,9 +137,9 @@ class Stream(Struct):
             alive = jnp.expand_dims(steps.live, tuple(range(1, array.ndim)))
             return jnp.where(alive, track.cut(array), array[spare][None, ..., None, None])
 
-        rows, transition = jax.tree.map(filled, (rows, transition))
+        rows, drives = jax.tree.map(filled, (rows, drives))
         weight = jax.tree.map(track.cut, weight)
-        return track.replace(steps=Steps(rows, steps.flags, weight, transition))
+        return track.replace(steps=Steps(rows, steps.flags, weight, *drives))
 
 
 class Track(Struct):

@@ -15,6 +15,7 @@ from jbayes.chain.forward import predict
 from jbayes.fast import chains
 from jbayes.fast.blocks import map_blocks
 from jbayes.fast.lanes import Chain, Steps, Stream, Track
+from jbayes.numerics.arrays import rolled
 from jbayes.numerics.logspace import log, weighted
 
 
@@ -41,22 +42,20 @@ _total = jax.custom_jvp(chains.in_groups(recursion_total))
 
 def total(chain: Chain, stream: Stream) -> Array:
     """The weighted log-likelihood of all sequences."""
-    return increments(chain, stream).sum() if chain.transition is None else _total(chain, stream)
+    return increments(chain, stream).sum() if chain.varies else _total(chain, stream)
 
 
 def _expected_log_joint(chain: Chain, stream: Stream, laws: Array, before: Array | None) -> Array:
     """Each step's part, with the expectations held. Moves count only given the beliefs `before`."""
-    score, steps, route = chain.emissions.scorer(), stream.steps, stream.route
+    score, steps, route = chain.scorer(), stream.steps, stream.route
 
     def terms(block: tuple[Steps, Array, Any]) -> Array:
         steps, laws, before = block
-        matrix = chain.transition[..., None] if steps.transition is None else steps.transition
-        arrival = 0 if before is None else predict(before, log(matrix))[0]
-        joint = score(steps.rows) + jnp.where(steps.first, log(chain.initial)[:, None], arrival)
+        arrival = 0 if before is None else predict(before, chain.log_matrices(steps.transition))[0]
+        joint = score(steps) + jnp.where(steps.first, log(chain.initial)[:, None], arrival)
         return steps.counted(weighted(laws, joint).sum(axis=0))
 
-    if steps.transition is not None:
-        steps = steps._replace(transition=jnp.roll(steps.transition, 1, axis=0))
+    steps = steps._replace(transition=rolled(steps.transition, 1))
     moves = 1 if before is None else len(chain.initial) ** 2
     size = min(route.block, route.device.rows_per_block(moves))
     return map_blocks(terms, (steps, laws, before), size)

@@ -26,21 +26,29 @@ class Filtered(NamedTuple):
 
 def _matrix(arithmetic: Log, chain: Chain) -> Any:
     """The transition matrix of all steps, or None if each brings its own."""
-    shared = chain.transition
-    return None if shared is None else arithmetic.from_probability(shared)[..., None]
+    return None if chain.varies else arithmetic.from_probability(chain.transition)[..., None]
+
+
+def _matrices(arithmetic: Log, chain: Chain, steps: Steps) -> Any:
+    """Those that a chunk's steps bring, `(K, K, chunk, lanes)`, or None."""
+    if not chain.varies:
+        return None
+    probs, logs = chain.transition.at(as_block(steps.transition))
+    own = probs if isinstance(arithmetic, Scaled) else logs
+    return own.reshape(*own.shape[:2], *steps.flags.shape)
 
 
 def forward(
     arithmetic: Log, chain: Chain, track: Track, keep: Callable[[Steps, Filtered], Any]
 ) -> tuple[Any, Array]:
     """Stack `keep` over the chunks. Also says if they are right, as in log space they are."""
-    score, matrix, device = chain.emissions.scorer(), _matrix(arithmetic, chain), track.device
+    score, matrix, device = chain.scorer(), _matrix(arithmetic, chain), track.device
     log_initial, scaled = log(chain.initial)[:, None, None], isinstance(arithmetic, Scaled)
     states, dtype = len(chain.initial), chain.initial.dtype
 
     def step(matrix: Any, message: tuple, inputs: tuple) -> tuple[tuple, Filtered]:
         (prediction, underflow), (evidence, last, own) = message, inputs
-        matrix = matrix if own is None else arithmetic.from_probability(own)
+        matrix = matrix if own is None else own
         belief, normalizer = arithmetic.update(prediction, evidence)
         following = arithmetic.predict(belief, matrix)
         following = device.stored(jnp.where(last, arithmetic.one, following))
@@ -49,10 +57,11 @@ def forward(
 
     def run(message: Array, steps: Steps) -> tuple[Array, Filtered, Array]:
         # Only what depends on the step before is left inside the scan.
-        scores = score(as_block(steps.rows)).reshape(states, *steps.live.shape)
+        scores = score(as_block(steps)).reshape(states, *steps.live.shape)
         scores = jnp.where(steps.live, scores, 0) + jnp.where(steps.first, log_initial, 0)
         shift = device.peak(lax.stop_gradient(scores))
-        inputs = arithmetic.from_log(scores - finite(shift)[None]), steps.last, steps.transition
+        evidence = arithmetic.from_log(scores - finite(shift)[None])
+        inputs = evidence, steps.last, _matrices(arithmetic, chain, steps)
         parts, best = (message[:states], message[states:]), isinstance(arithmetic, MaxPlus)
         parts, now = track.scan_chunk(step, matrix, parts, inputs, differentiable=best)
         return jnp.concatenate(parts), now, shift
@@ -92,19 +101,21 @@ def backward(
 
     def step(matrix: Any, later: Array, inputs: tuple) -> tuple[Array, tuple[Array, Array]]:
         belief, last, weight, own = inputs
-        matrix = matrix if own is None else arithmetic.from_probability(own)
+        matrix = matrix if own is None else own
         smoothed, share = arithmetic.look_back(belief, matrix, later)
         smoothed = jnp.where(last, arithmetic.to_probability(belief), smoothed)
         share *= leading(weight, share)
-        if share.ndim > later.ndim and track.layout.lanes > 1:
+        if share.ndim > later.ndim and track.layout.lanes > 1 and own is None:
             share = share.sum(axis=-1, keepdims=True)  # K^2 for each lane are too many to keep.
         return smoothed, (smoothed, share)
 
     def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Any]:
         steps, laws = inputs[0], stored_order(arithmetic, inputs[1])
-        scanned = laws, steps.last, steps.counted((~steps.last).astype(dtype)), steps.transition
+        own = _matrices(arithmetic, chain, steps)
+        scanned = laws, steps.last, steps.counted((~steps.last).astype(dtype)), own
         later, (smoothed, shares) = track.scan_chunk(step, matrix, later, scanned, reverse=True)
-        moves = None if matrix is None else arithmetic.count_moves(laws, matrix, shares)
+        count = arithmetic.each_move if chain.varies else arithmetic.count_moves
+        moves = count(laws, matrix if own is None else own, shares)
         # The recursion conserves the total, so it would never forget what rounding does to it.
         return divide(later, later.sum(axis=0, keepdims=True)), keep(steps, smoothed, moves)
 
@@ -129,7 +140,7 @@ def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
 
     def step(matrix: Any, later: Array, inputs: tuple) -> tuple[Array, Array]:
         scores, last, own = inputs
-        matrix = matrix if own is None else log(own)
+        matrix = matrix if own is None else own
         if len(index) <= 8 or matrix.shape[-1] > 1:  # Comparing then beats looking up.
             chosen = (later[None] == index)[:, None]
             moves = largest(jnp.where(chosen, matrix.swapaxes(0, 1), -jnp.inf))
@@ -139,7 +150,7 @@ def walk_back(chain: Chain, track: Track, scores: Array) -> Array:
         return state, state
 
     def chunk(later: Array, inputs: tuple[Steps, Array]) -> tuple[Array, Array]:
-        scanned = inputs[1], inputs[0].last, inputs[0].transition
+        scanned = inputs[1], inputs[0].last, _matrices(Log(track.device), chain, inputs[0])
         return track.scan_chunk(step, matrix, later, scanned, reverse=True)
 
     def combine(message: Array, responses: Array, _: None) -> tuple[Array, None]:

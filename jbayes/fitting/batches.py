@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jbayes.data.dataset import Dataset
-from jbayes.data.intake import padded
+from jbayes.data.designs import Masks, raw_inputs, with_bases
+from jbayes.data.intake import Intake, padded
 from jbayes.families import Family
 from jbayes.fast.blocks import add_compensated
 from jbayes.fast.devices import Device
@@ -53,26 +54,37 @@ def _extremes(x: np.ndarray) -> np.ndarray:
 class Source:
     """The batches, brought to one shape."""
 
-    def __init__(self, model: Model, batches: Iterable) -> None:
+    def __init__(self, model: Model, batches: Iterable, masks: Masks) -> None:
         if isinstance(batches, Iterator):
             kind = type(batches).__name__
             raise ValueError(f"batches is a {kind}, which one pass exhausts: {_REMEDY}")
-        self.model, self.batches = model, batches
+        self.model, self.batches, self.masks = model, batches, masks
         self.rows = self.units = self.all_rows = 0
         self.complete, self.labelled, self.weighted = True, False, False
         self.totals, self.checked = np.zeros(2), False
 
-    def _read(self) -> Iterator[Dataset]:
+    def _intakes(self, masks: Masks) -> Iterator[Intake]:
         for number, batch in enumerate(self.batches):
             x, weight, labels = batch if isinstance(batch, Batch) else Batch(batch)
-            if getattr(x, "shape", (1,))[:1] == (0,):
-                continue
-            with _naming(number):
-                model, intake = receive(
-                    self.model, x, sample_weight=weight, labels=labels, pad=False, fitting=True
-                )
-            self.model = model.named_like(intake.family)
-            yield intake.data.concatenated() if self.model.sequential else intake.data
+            if getattr(x, "shape", (1,))[:1] != (0,):
+                with _naming(number):
+                    reading = {"sample_weight": weight, "labels": labels, "masks": masks}
+                    intake = receive(self.model, x, pad=False, fitting=True, **reading)[1]
+                yield intake
+
+    def _read(self) -> Iterator[Dataset]:
+        for model, data, _, _ in self._intakes(self.masks):
+            self.model = model
+            yield data.concatenated() if self.model.sequential else data
+
+    def _choose_bases(self) -> None:
+        """One for each predictor, from some rows of every batch, and fewer of the later ones."""
+        samples: dict[str, list] = {path: [] for path in self.model.linears()}
+        for number, intake in enumerate(self._intakes(None)):
+            self.model = self.model.restored(intake.model)
+            for path, rows in raw_inputs(intake.model, intake.data).items():
+                samples[path].append(take(rows, slice(None, None, number // 4 + 1)))
+        self.model = with_bases(self.model, samples, self.masks)
 
     def survey(self) -> tuple[Model, Excerpt]:
         """Find the sizes, and an even sample of the rows that have weight, for the floors.
@@ -80,6 +92,8 @@ class Source:
         Whole batches are searched for extremes only while some column looks constant.
         """
         self.model.check()
+        if self.model.linears():
+            self._choose_bases()
         kept: Any = None
         extremes: Any = None
         size, stride, passed = excerpt_size(self.model), 1, 0
@@ -107,7 +121,7 @@ class Source:
         if not passed:
             raise ValueError("batches holds no row that counts")
         sample = Dataset(kept, None, None, None, 1, False, self.complete)
-        model, excerpt = _excerpt(self.model, sample)
+        model, excerpt = _excerpt(self.model.anonymous(), sample)
         return model, excerpt._replace(extremes=extremes)
 
     def uniform(self) -> Iterator[Dataset]:

@@ -17,9 +17,10 @@ from jbayes.numerics.arrays import cast_floats, is_traced
 
 def idle_entries(model: Model, rules: Rules) -> tuple[dict[str, Any], dict[str, Any]]:
     """By path: the entries that never move, and those together with all that follow another."""
-    held, idle = {}, {}
+    held, idle, unused = {}, {}, model.idle()
     for path, (value, _, _, padding) in model.parameters().items():
         held[path] = np.zeros(value.shape, bool) | rules.fixed.get(path, False) | padding
+        held[path] = held[path] | unused.get(path, False)
         idle[path] = held[path] | rules.repeats(path, value)
     return held, idle
 

@@ -11,11 +11,12 @@ from jbayes.data.dataset import Dataset
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fitting.coordinates import Chart
+from jbayes.fitting.em import em_step
 from jbayes.fitting.excerpts import take_excerpt
-from jbayes.fitting.loop import MAX_ITER, Point, Run, Schedule
+from jbayes.fitting.loop import MAX_ITER, Point, Run, Schedule, diverging
 from jbayes.fitting.options import make_rules, read_options
 from jbayes.fitting.result import Fit
-from jbayes.fitting.single_start import EM
+from jbayes.fitting.single_start import EM, receive_to_fit
 from jbayes.fitting.stopping import rounding
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, select
@@ -24,7 +25,6 @@ from jbayes.numerics.checks import all_well
 from jbayes.numerics.constraints import ANGLE, REAL
 from jbayes.numerics.progress import ticker
 from jbayes.numerics.struct import static
-from jbayes.scoring import receive
 
 #: Steps without visible gain after which a small gradient is as small as the float type allows.
 _STALL_STEPS, _STALL_SLOPE = 30, 1e-4
@@ -100,12 +100,12 @@ def optimize(
     >>> print(jb.optimize(start, jb.datasets.earthquakes()).log_likelihood.round(2))
     -360.37
     """
-    model, intake = receive(
-        model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
-    )
     options, schedule = read_options(fixed, prior, floor, tied), Schedule(max_iter, False, progress)
+    model, intake = receive_to_fit(
+        model, x, options, tol, sample_weight=sample_weight, labels=labels, complete=complete
+    )
     job = Ascent(model, intake.data, options, tol, schedule, optimizer or _lbfgs())
-    return job.fit(intake.family)
+    return job.fit(intake.model)
 
 
 class _Surface(NamedTuple):
@@ -195,9 +195,13 @@ class Ascent(EM):
         model, rules, end = state
         surface = self._surface(model, rules, device)
         best = surface.model_at(end.best)
-        found = best.e_step(surface.data, device)(best, best.family)
+        e_step = best.e_step(surface.data, device)
+        found, flags = e_step(best, best.family), {}
+        if best.surveys():
+            found, improved = em_step(e_step, best, rules)
+            flags = diverging(improved)
         objective = found.log_likelihood + best.log_prior(rules)
-        point = Point(best.as_vector(), found.log_likelihood, objective, found.counts)
+        point = Point(best.as_vector(), found.log_likelihood, objective, found.counts, flags)
         # It may have come to rest somewhere worse than it has been.
         at_best = end.loss <= end.least + _SAME_LOSS * (1 + abs(end.loss))
         run = Run(

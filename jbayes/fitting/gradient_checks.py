@@ -74,7 +74,7 @@ def check_gradients(
     >>> print(jb.check_gradients(model, jb.datasets.earthquakes()).ok)
     True
     """
-    model, intake = receive(model, x, sample_weight=sample_weight, labels=labels)
+    model, intake = receive(model, x, sample_weight=sample_weight, labels=labels, masks=({}, {}))
     return _check(model, intake.data)
 
 

@@ -16,6 +16,7 @@ from jbayes.fitting.options import make_rules
 from jbayes.fitting.result import Fit, receive_fit
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, leading, matmul
+from jbayes.numerics.basis import Fault
 from jbayes.numerics.batching import map_in_groups
 from jbayes.numerics.constraints import ZERO
 from jbayes.numerics.parameters import prefixed
@@ -43,7 +44,7 @@ def standard_errors(
     [0.425] 0.425
     """
     fit, intake = receive_fit(fit, x, sample_weight=sample_weight, labels=labels)
-    return _standard_errors(fit, intake.data).named_like(intake.family)
+    return _standard_errors(fit, intake.data).restored(intake.model)
 
 
 def _pinned(model: Model, rules: Rules) -> dict[str, Array]:
@@ -78,7 +79,7 @@ def _standard_errors(fit: Fit, data: Dataset, device: Device) -> Any:
     fit.check_against(data)
     pinned = _pinned(model, rules)
     zeros = {
-        k: jnp.where(pinned[k] & (v < ZERO), 0, v)
+        k: jnp.where(pinned[k] & (abs(v) < ZERO), 0, v)
         for k, v in model.values().items()
         if k not in rules.floor and k not in rules.prior
     }
@@ -101,7 +102,7 @@ def _standard_errors(fit: Fit, data: Dataset, device: Device) -> Any:
 
     def column(direction: Array) -> tuple[Array, Array]:
         bend = jax.jvp(jax.grad(objective), (origin,), (direction,))[1]
-        moved = jax.jvp(build, (origin,), (direction,))[1]
+        moved = jax.jvp(lambda theta: build(theta).in_raw_units(), (origin,), (direction,))[1]
         return -bend, ravel_pytree(moved)[0]
 
     weight, rows, _ = data.tally(origin.dtype)
@@ -114,16 +115,20 @@ def _standard_errors(fit: Fit, data: Dataset, device: Device) -> Any:
     # An entry that owes most of its movement to flat coordinates has no error to speak of.
     flat = jnp.where((active & ~informed)[:, None], jnp.abs(jacobian), 0).max(axis=0)
     unknown = unidentified | (flat > 0.5 * jnp.abs(jacobian).max(axis=0))
-    errors = ravel_pytree(model)[1](jnp.where(unknown, jnp.nan, jnp.sqrt(variance)))
-    marked = {}
+    errors = ravel_pytree(model.in_raw_units())[1](jnp.where(unknown, jnp.nan, jnp.sqrt(variance)))
+    marked, idle = {}, model.idle()
     for path, error in errors.values().items():
-        parameter = chart.parameters[path]
-        edge = pinned[path] | parameter.constraint.is_left_over(
-            parameter.value, pinned[path] & ~rules.mask(path, error)
+        value, constraint, _, padding = chart.parameters[path]
+        edge = pinned[path] | constraint.is_left_over(
+            value, pinned[path] & ~rules.mask(path, error)
         )
-        marked[path] = jnp.where(
-            rules.mask(path, error) | parameter.padding, 0, jnp.where(edge, jnp.nan, error)
-        )
+        exact = rules.mask(path, error) | padding | idle.get(path, False)
+        marked[path] = jnp.where(exact, 0, jnp.where(edge, jnp.nan, error))
+    for path, faults in fit.input_faults.items():
+        baseline = idle.get(f"{path}.intercept", jnp.zeros(marked[f"{path}.intercept"].shape, bool))
+        error = marked[path := f"{path}.coefficients"]
+        needless = (faults == int(Fault.CONSTANT)) | (faults == int(Fault.COLLINEAR))
+        marked[path] = jnp.where(leading(needless, error) & ~baseline[..., None], jnp.nan, error)
     return Model.with_values(errors, marked)
 
 

@@ -40,6 +40,12 @@ class Point(NamedTuple):
     log_likelihood: Array
     objective: Array
     counts: Array
+    #: For each predictor, the inputs that seem to separate its outcomes.
+    diverging: dict[str, Array]
+
+
+def diverging(model: Model) -> dict[str, Array]:
+    return {path: survey.diverging for path, survey in model.surveys().items()}
 
 
 class Run(NamedTuple):
@@ -57,11 +63,11 @@ class Run(NamedTuple):
     cycle: Any = None
 
     @classmethod
-    def starting_at(cls, vector: Array, size: int, schedule: Schedule, ok: Array) -> "Run":
+    def starting_at(cls, vector: Array, like: Model, schedule: Schedule, ok: Array) -> "Run":
         """It takes no step unless the input is `ok`."""
         worst = jnp.full((), -jnp.inf, vector.dtype)
         return cls(
-            best=Point(vector, worst, worst, jnp.zeros(size, vector.dtype)),
+            best=Point(vector, worst, worst, jnp.zeros(like.size, vector.dtype), diverging(like)),
             iterations=jnp.int32(-1),
             converged=jnp.asarray(False),
             failed=~ok,
@@ -128,7 +134,8 @@ def _record(
     """Judge the candidate `model`, and choose the next."""
     steps, cycle, move = run.iterations + 1, run.cycle, measure(model, improved, rules)
     objective = statistics.log_likelihood + model.log_prior(rules)
-    point = Point(run.candidate, statistics.log_likelihood, objective, statistics.counts)
+    found = statistics.log_likelihood, objective, statistics.counts, diverging(improved)
+    point = Point(run.candidate, *found)
     # A start may lie where the prior is 0; the first step leaves it.
     accepted = jnp.isfinite(point.log_likelihood) & (objective < jnp.inf)
     candidate, failed, follows = improved.as_vector(), ~accepted, accepted

@@ -68,11 +68,11 @@ def _spread(model: Model, full: str, path: str, mask: Any, name: str) -> Any:
     if full == path:
         allowed = [value.shape]
     else:
-        allowed = [()] if shared else [(model.size,), value.shape[:1]]
+        allowed = [()] if shared else [(model.size,), value.shape[: model.label_axes(full) or 1]]
     if mask.shape not in ((), *allowed):
         raise ValueError(f"{name} has shape {mask.shape}: give True, or a mask {allowed[0]}")
     if mask.ndim and full != path:
-        mask = mask.repeat(len(value) // len(mask))
+        mask = mask.repeat(len(value) // len(mask), axis=0)
     return trailing(mask, value) | np.zeros(value.shape, bool)
 
 
@@ -93,7 +93,7 @@ def _tied_masks(model: Model, tied: Mapping[str, Any]) -> dict[str, Any]:
     masks: dict[str, Any] = {}
     for path, mask in tied.items():
         for full in paths_under(model, path, "tied"):
-            if full in model.law_shapes():
+            if model.label_axes(full):
                 raise ValueError(
                     f"tied names {full!r}, but only the parameters of {model.family_field} can be "
                     "tied: set it in the model, and hold it with fixed="

@@ -10,6 +10,7 @@ from jax import Array
 from jbayes import priors
 from jbayes.families import Family
 from jbayes.families.concentrated import Concentrated
+from jbayes.families.linear import Linear
 from jbayes.families.rules import Rules
 from jbayes.fitting.excerpts import Excerpt
 from jbayes.fitting.masks import declared, mask_rules, owner_of, paths_under, read_masks
@@ -48,6 +49,10 @@ class Options(NamedTuple):
     floor: Any
     tied: dict[str, Any]
 
+    @property
+    def masks(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.fixed, self.tied
+
 
 def read_options(
     fixed: Any = None, prior: Any = None, floor: Any = None, tied: Any = None
@@ -67,6 +72,14 @@ def _priors(model: Model, shaped: Model, given: Mapping[str, Any]) -> dict[str, 
         first, *others = paths_under(model, path, "prior")
         (owner, field), name = owner_of(shaped, first), f"prior[{path!r}]"
         wanted = _PRIORS.get(shaped.parameters()[first].constraint)
+        closed = isinstance(owner, Family) and not owner.probes and field not in owner.takes_priors
+        if any(f"{first}.".startswith(f"{key}.") for key in shaped.linears()) and (
+            closed or isinstance(owner, Linear)
+        ):
+            raise ValueError(
+                f"{name}: a predictor has no conjugate prior, nor has the spread about it. "
+                "Use floor= or fixed="
+            )
         if isinstance(owner, Family) and owner.has_closed_form and owner.takes_priors:
             if others or field not in owner.takes_priors:
                 allowed = first.removesuffix(field) + owner.takes_priors[0]

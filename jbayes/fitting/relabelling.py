@@ -24,8 +24,8 @@ def relabel[M: Model | Fit](subject: M, order: Array) -> M:
 
     def moved(path: str, array: Array) -> Array:
         """An array that runs over the components as the parameter at `path` does."""
-        if path in model.law_shapes():  # every axis runs over states
-            return array[jnp.ix_(*[order if n > 1 else jnp.arange(1) for n in array.shape])]
+        if axes := model.label_axes(path):
+            return array[jnp.ix_(*[order if n > 1 else jnp.arange(1) for n in array.shape[:axes]])]
         shared = path in parameters and parameters[path].shared
         if shared or not array.ndim or len(array) == 1:
             return array
@@ -53,6 +53,9 @@ def relabel[M: Model | Fit](subject: M, order: Array) -> M:
         return prior.replace(**{field: moved(path, getattr(prior, field)) for field in own})
 
     relabelled = model.with_values(all_moved(model.values()))
+    relabelled = relabelled.replace(
+        **{k: part.rebased() for k, part in relabelled.logits().items()}
+    )
     if not isinstance(subject, Fit):
         return cast(M, relabelled)
     return subject.replace(  # type: ignore[return-value]
@@ -119,8 +122,8 @@ def align[M: Model | Fit](model: M, to: Model | Fit) -> M:
 
 
 def _refuse_other_names(family: Family, other: Family) -> None:
-    for field in ("columns", "levels"):
-        mine, theirs = getattr(family, field), getattr(other, field)
+    for field in ("columns", "levels", "terms"):
+        mine, theirs = getattr(family, field, None), getattr(other, field, None)
         if mine and theirs and mine != theirs:
             raise ValueError(f"the models must have the same {field}, but have {mine} and {theirs}")
     for name, part in family.children().items():

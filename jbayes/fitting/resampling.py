@@ -10,6 +10,7 @@ from jax import Array
 
 from jbayes.data.dataset import Dataset
 from jbayes.families.rules import Rules
+from jbayes.families.simulation import simulate_like
 from jbayes.fast.devices import Device
 from jbayes.fast.route import batch_of_refits
 from jbayes.fitting.excerpts import take_excerpt
@@ -28,7 +29,6 @@ from jbayes.numerics.arrays import (
     repeated,
     select,
     slice_rows,
-    take,
     with_rows,
 )
 from jbayes.numerics.batching import Queue, side_by_side
@@ -57,7 +57,8 @@ def bootstrap(
 ) -> Fit:
     """A batch of refits to data drawn from `fit.model`, with labels aligned to it.
 
-    Each data set keeps the lengths, the missing cells and the places of known labels in `x`. A
+    Each data set keeps the lengths, the missing cells, the inputs and the places of known labels in
+    `x`. Lags follow the new rows, from those of `x` that are not scored. A
     row or sequence of weight 3 is drawn three times, so `sample_weight` cannot be traced. Starts
     reopen the probabilities that the fit drove to zero, but not those that its start had set to
     zero. A replicate is also `DEGENERATE` if its data hold no row from some component.
@@ -73,7 +74,7 @@ def bootstrap(
     fit, intake = receive_fit(fit, x, sample_weight=sample_weight, labels=labels, pad=False)
     data, schedule = _written_out(intake.data), Schedule(max_iter, True, progress)
     fits = Bootstrap(fit.model, data, fit.options, tol, schedule, key, fit, replicates).run()
-    return fits.replace(model=fits.model.named_like(intake.family))
+    return fits.replace(model=fits.model.restored(intake.model))
 
 
 def _written_out(data: Dataset) -> Dataset:
@@ -95,8 +96,8 @@ def _written_out(data: Dataset) -> Dataset:
     if not data.padded:
         shift = (np.cumsum(lengths)[units]) - np.cumsum(lengths[units])
         rows = np.arange(lengths[units].sum()) + np.repeat(shift, lengths[units])
-    x, labels = take((data.x, data.labels), rows)
-    data = data.replace(x=x, labels=labels, weight=weight[units] / np.ceil(weight[units]))
+    data = data.with_rows(lambda leaf: leaf[rows])
+    data = data.replace(weight=weight[units] / np.ceil(weight[units]))
     if data.lengths is None:
         return data
     return data.replace(
@@ -132,7 +133,7 @@ class Bootstrap(EM):
         model, rules, _ = super().begin(device)
         self.fitted.check_against(self.data.cleaned(model.dtype))
         start = reopened(model, _OPENING, self._held(model, rules)).as_vector()
-        run = Run.starting_at(start, model.size, self.schedule, all_well())
+        run = Run.starting_at(start, model, self.schedule, all_well())
         nothing = Outcome.of(run, jnp.int32(Status.FAILED), jnp.zeros((), model.dtype))
         runs, outcomes = repeated(run, self.together(device)), repeated(nothing, self.replicates)
         return model, rules, (runs, Queue(jnp.int32(0), runs, outcomes))
@@ -141,8 +142,8 @@ class Bootstrap(EM):
         """A data set, and whether it holds a row from every component."""
         data, (label_key, row_key) = self.data, jax.random.split(key)
         first, _, live = data.flags()
-        states = model.draw_labels(label_key, first, device)
-        x = model.family.sample_like(row_key, states, data.flat(data.x))
+        states = model.draw_labels(label_key, first, data.flat(data.inputs), device)
+        x = simulate_like(row_key, model.family, states, data.flat(data.x))
         drawn = data.replace(x=jax.tree.map(lambda new, old: new.reshape(old.shape), x, data.x))
         if data.labels is not None:
             known = states.reshape(data.shape).astype(data.labels.dtype)

@@ -19,6 +19,7 @@ from jbayes.fitting.options import Options
 from jbayes.fitting.twins import has_twins
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import is_traced
+from jbayes.numerics.basis import Fault
 from jbayes.numerics.checks import require
 from jbayes.numerics.host import as_data
 from jbayes.numerics.status import Result, Status
@@ -29,6 +30,11 @@ from jbayes.tables.columns import listed
 _EMPTY = 1e-3
 #: Fractional weights that add up to fewer rows than this are taken for shares.
 _FEWEST_COUNTED = 30
+_ADVICE = {
+    Fault.CONSTANT: "the intercept does the same, so leave it out",
+    Fault.COLLINEAR: "the last follows from the others and the intercept, so leave one out",
+    Fault.DIVERGING: "it separates the outcomes, so leave it out, merge levels or fix its effect",
+}
 
 
 class Fit(Result):
@@ -65,6 +71,9 @@ class Fit(Result):
     tied: dict[str, Array]
     #: Where the start already lay on a boundary, which the fit could not leave.
     zeros: dict[str, Array]
+    #: For each `Regression` and `Logit` by path, a number for each of its `terms`: 0 if it is
+    #: sound, 1 if it is constant, 2 if it is collinear, and 3 if its coefficients diverge.
+    input_faults: dict[str, Array]
 
     @property
     def converged(self) -> Array:
@@ -112,7 +121,7 @@ class Fit(Result):
         if fit.prior:
             lines["objective"] = f"{fit.objective:.4f}"
         lines["AIC, BIC"] = f"{fit.aic:.2f}, {fit.bic:.2f} ({fit.num_parameters} parameters)"
-        lines |= _search_lines(fit)
+        lines |= _search_lines(fit) | _input_lines(fit)
         if fit.model.family.columns:
             lines["columns"] = ", ".join(fit.model.family.columns)
         lines |= _level_lines(fit.model.family)
@@ -158,7 +167,7 @@ def receive_fit(fit: Any, x: Any, **options: Any) -> tuple[Fit, Intake]:
     """The host's part of a verb on a fit and its data."""
     if not isinstance(fit, Fit):
         raise TypeError(f"fit must be a jb.Fit, not a {type(fit).__name__}")
-    model, intake = receive(fit.model, x, **options)
+    model, intake = receive(fit.model, x, masks=fit.options.masks, **options)
     refuse_shares(options["sample_weight"])
     return fit.replace(model=model), intake
 
@@ -171,6 +180,19 @@ def _search_lines(fit: Fit) -> dict[str, str]:
         lines["restarts"] = f"{fit.times_reached} of {starts} led to {value}"
     if fit.moves:
         lines["moves"] = f"{fit.moves} improved on the best start"
+    return lines
+
+
+def _input_lines(fit: Fit) -> dict[str, str]:
+    """What each coefficient multiplies, and why the data do not settle some."""
+    lines = {}
+    for path, part in fit.model.linears().items():
+        if part.terms:
+            lines[f"terms of {path}"] = ", ".join(part.terms)
+        for fault, advice in _ADVICE.items():
+            places = np.flatnonzero(fit.input_faults.get(path, 0) == fault)
+            if names := [part.terms[place] if part.terms else str(place) for place in places]:
+                lines[f"{fault.name.lower()} in {path}"] = f"{', '.join(names)}: {advice}"
     return lines
 
 
@@ -201,10 +223,11 @@ class Outcome(NamedTuple):
     iterations: Array
     trace: Array
     spike: Array
+    diverging: dict[str, Array]
 
     @classmethod
     def of(cls, run: Run, status: Array, spike: Array) -> "Outcome":
-        return cls(*run.best[:3], status, run.iterations, run.trace, spike)
+        return cls(*run.best[:3], status, run.iterations, run.trace, spike, run.best.diverging)
 
 
 def judge(like: Model, run: Run, rules: Rules, tally: Tally, active: Any = True) -> Outcome:
@@ -212,6 +235,8 @@ def judge(like: Model, run: Run, rules: Rules, tally: Tally, active: Any = True)
     model, counts = like.with_vector(run.best.vector), run.best.counts
     collapsed, spike = model.family.spikes(counts, rules.under(model.family_field))
     degenerate = (active & (collapsed | (counts < _EMPTY * tally.weight / tally.rows))).any()
+    for inputs in run.best.diverging.values():
+        degenerate |= inputs.any()
     if not tally.labelled:  # Known classes may well be alike.
         degenerate |= has_twins(model, rules, active)
     status = jnp.where(run.converged, int(Status.CONVERGED), int(Status.MAX_ITER))
@@ -231,8 +256,14 @@ def as_fit(
     for path, (_, constraint, _, _) in model.parameters().items():
         held = idle[path]
         free += constraint.count(held if active is None else held | ~model.within(path, active))
+    diverging = fields.pop("diverging")
+    faults = {path: survey.faults(diverging[path]) for path, survey in like.surveys().items()}
+    for own in faults.values():  # Every start has the same inputs, so `judge` ignores theirs.
+        spoilt = own.any() & (outcome.status != int(Status.FAILED))
+        fields["status"] = jnp.where(spoilt, int(Status.DEGENERATE), fields["status"])
     return Fit(
         model=model,
+        input_faults=faults,
         restart_log_likelihoods=outcome.log_likelihood[None],
         moves=jnp.int32(0),
         sampled_rows=jnp.int32(0),

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.data.dataset import Dataset
+from jbayes.data.intake import Intake
 from jbayes.fast.devices import Device
 from jbayes.fast.route import PLAIN_ROWS
 from jbayes.fitting import em as textbook
@@ -29,6 +30,12 @@ from jbayes.verbs import verb
 _OVERHEAD = 1 << 11
 #: The most cells times components in a brief job.
 _BRIEF = 1 << 15
+
+
+def receive_to_fit(
+    model: Any, x: Any, options: Options, *others: Any, **reading: Any
+) -> tuple[Any, Intake]:
+    return receive(model, x, *others, fitting=True, masks=options.masks, **reading)
 
 
 def name_the_impossible(log_likelihood: Array, model: Model, data: Dataset) -> None:
@@ -62,12 +69,13 @@ def em_step(
     >>> print(jb.em_step(model, [2, 4])[0].components.rate)
     [3.]
     """
-    model, intake = receive(
-        model, x, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
+    options = read_options(fixed, prior, floor, tied)
+    model, intake = receive_to_fit(
+        model, x, options, sample_weight=sample_weight, labels=labels, complete=complete
     )
-    improved, log_likelihood = _em_step(model, intake.data, read_options(fixed, prior, floor, tied))
+    improved, log_likelihood = _em_step(model, intake.data, options)
     name_the_impossible(log_likelihood, model, intake.data)
-    return improved.named_like(intake.family), log_likelihood
+    return improved.restored(intake.model), log_likelihood
 
 
 @verb()
@@ -117,14 +125,12 @@ def em(
     >>> print(jb.em(start, jb.datasets.earthquakes()).log_likelihood.round(2))
     -360.37
     """
-    model, intake = receive(
-        model, x, tol, sample_weight=sample_weight, labels=labels, complete=complete, fitting=True
+    options = read_options(fixed, prior, floor, tied)
+    model, intake = receive_to_fit(
+        model, x, options, tol, sample_weight=sample_weight, labels=labels, complete=complete
     )
-    options, schedule = (
-        read_options(fixed, prior, floor, tied),
-        Schedule(max_iter, accelerate, progress),
-    )
-    return EM(model, intake.data, options, tol, schedule).fit(intake.family)
+    schedule = Schedule(max_iter, accelerate, progress)
+    return EM(model, intake.data, options, tol, schedule).fit(intake.model)
 
 
 class EM(Job):
@@ -141,10 +147,10 @@ class EM(Job):
         check_count(self.schedule.max_iter, "max_iter", 0)
 
     def fit(self, named: Any) -> Fit:
-        """Run it. The result gets the names and levels of the family `named`."""
+        """Run it. The result gets the names and levels of the model `named`."""
         fit = self.run()
         name_the_impossible(fit.log_likelihood, fit.model, self.data)
-        return fit.replace(model=fit.model.named_like(named))
+        return fit.replace(model=fit.model.restored(named))
 
     def step_size(self) -> int:
         moves = self.data.size * self.model.size * self.model.sequential
@@ -169,7 +175,7 @@ class EM(Job):
         rules = em_rules(model, model, take_excerpt(model, data), self.options)
         self.schedule.check(self.tol)
         start = rules.tie(model).as_vector()
-        return model, rules, Run.starting_at(start, model.size, self.schedule, all_well())
+        return model, rules, Run.starting_at(start, model, self.schedule, all_well())
 
     def advance(self, state: Any, steps: Array, device: Device) -> tuple[Any, Array]:
         def member(job: EM, state: Any, steps: Array, batch: int) -> tuple[Any, Array]:

@@ -43,16 +43,18 @@ def em_stream(
     """
     schedule = Schedule(max_iter, accelerate)
     schedule.check(tol)
-    options, source = read_options(fixed, prior, floor, tied), Source(model, batches)
+    options = read_options(fixed, prior, floor, tied)
+    source = Source(model, batches, options.masks)
     model, excerpt = source.survey()
     rules, tick = _rules(model, model, excerpt, options), ticker("EM", progress)
-    run = Run.starting_at(rules.tie(model).as_vector(), model.size, schedule, jnp.asarray(True))
+    run = Run.starting_at(rules.tie(model).as_vector(), model, schedule, jnp.asarray(True))
     stepper = Stepper(model, rules, jnp.asarray(tol, model.dtype), tick, while_loop=_host_loop)
     run = stepper.iterate(source.expect, run, max_iter + 1)
     tick(0, True)
     if run.best.log_likelihood == -jnp.inf:
         source.name_the_impossible(model)
-    return _conclude(model, run, rules, options, source.totals, source.labelled)
+    fit = _conclude(model, run, rules, options, source.totals, source.labelled)
+    return fit.replace(model=fit.model.restored(source.model))
 
 
 @verb("labelled")

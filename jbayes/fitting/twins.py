@@ -52,7 +52,7 @@ def has_twins(model: Model, rules: Rules, active: Any) -> Array:
     rules, active = rules.under(model.family_field), jnp.broadcast_to(active, model.size)
     same = twins(model.family, rules) & active[None] & active[:, None]
     spare = same & are_free(model.family, rules)[None] & ~np.eye(model.size, dtype=bool)
-    if (transition := getattr(model, "transition", None)) is not None:
+    if (transition := model.typical_law().get("transition")) is not None:
         ahead = matmul(transition, same.astype(transition.dtype))
         members = same.astype(ahead.dtype)
         typical = divide(matmul(members, ahead), members.sum(axis=1, keepdims=True), ahead)

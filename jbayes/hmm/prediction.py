@@ -1,23 +1,51 @@
 """What comes next."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jbayes.chain.forward import predict
 from jbayes.data.dataset import Dataset
+from jbayes.data.new_rows import check_new_rows, new_rows
 from jbayes.data.packing import Sequences
 from jbayes.families import Family
+from jbayes.families.conditional import at_row, by_path
+from jbayes.families.links import IDENTITY
+from jbayes.families.simulation import (
+    History,
+    after,
+    check_history,
+    extended,
+    lagged_parts,
+    simulate,
+)
 from jbayes.fast import chains
 from jbayes.fast.devices import Device
+from jbayes.fast.lanes import Chain, Emissions
+from jbayes.fast.route import Route
 from jbayes.latent.markov import HMM
 from jbayes.numerics import angles
-from jbayes.numerics.arrays import ArrayLike, einsum, matmul, trailing
+from jbayes.numerics.arrays import (
+    ArrayLike,
+    cast_floats,
+    einsum,
+    is_traced,
+    matmul,
+    repeated,
+    rolled,
+    rows_last,
+    take,
+    trailing,
+    where_rows,
+)
 from jbayes.numerics.checks import require
 from jbayes.numerics.host import check_count
-from jbayes.numerics.logspace import as_probabilities
+from jbayes.numerics.logspace import as_probabilities, log
 from jbayes.numerics.quantiles import first_crossing
 from jbayes.numerics.struct import Struct
 from jbayes.scoring import receive
@@ -41,19 +69,25 @@ class Forecast(Struct):
     #: `(steps, K)` values of P(state | rows so far).
     probs: Array
     model: HMM
+    #: What the rows to come depend on, if anything: by path in the family, and for the chain. Then
+    #: the last rows of the parts that have lags.
+    rows: Any = None
+    inputs: Any = None
+    history: Any = None
 
     @property
     def mean(self) -> Any:
-        """`(steps, ...)` expected rows. For angles it is the mean direction."""
-        rows = self.model.family.mean_under(self.probs.reshape(-1, self.model.size))
-        return jax.tree.map(
-            lambda rows: rows.reshape(*self.probs.shape[:-1], *rows.shape[1:]), rows
-        )
+        """`(steps, ...)` expected rows. For angles it is the mean direction.
+
+        With lags it is exact for one step, or for any number if the link is the identity.
+        """
+        return _mean(self)
 
     def quantile(self, q: ArrayLike) -> Any:
         """The least value that a cell stays within with probability `q`, whose axes come first.
 
         Angles are counted from opposite their mean direction, and lie within half a turn of it.
+        With lags it is exact for one step only.
         """
         return _quantile(self, q)
 
@@ -62,18 +96,85 @@ class Forecast(Struct):
         return _sample(key, self, n)
 
 
+def _each_sequence(function: Callable, forecast: Forecast, *arrays: Array) -> Any:
+    """`function(forecast of one sequence, *arrays)`, where the `arrays` run over sequences."""
+    if forecast.probs.ndim == 2:
+        return function(forecast, *take(arrays, 0))
+    own = forecast.replace(model=None)
+    return jax.vmap(lambda one, *rest: function(one.replace(model=forecast.model), *rest))(
+        own, *arrays
+    )
+
+
+def _each_step(function: Callable, forecast: Forecast) -> Any:
+    """`function(ordinary family, (N, K) probabilities)`, for steps whose lags are known."""
+    family, history = forecast.model.family, forecast.history
+    if not forecast.rows:
+        return function(family, forecast.probs)
+    if history and len(forecast.probs) > 1:
+        raise ValueError(
+            "with lags, this has no exact form beyond one step: estimate it from forecast.sample"
+        )
+
+    def one(row: dict, probs: Array) -> Any:
+        return take(function(at_row(family, after(family, history, row)), probs[None]), 0)
+
+    return jax.vmap(one)(forecast.rows, forecast.probs)
+
+
+def _check(forecast: Forecast) -> None:
+    check_history(forecast.model.family, forecast.history or {}, "the last rows of x")
+
+
+@verb(brief=True)
+def _mean(forecast: Forecast) -> Any:
+    def mean(one: Forecast) -> Any:
+        if one.history and all(part.scale is IDENTITY and not part.discrete for part in lagged):
+            return _linear_means(one)
+        return _each_step(lambda family, probs: family.mean_under(probs), one)
+
+    _check(forecast)
+    lagged = lagged_parts(forecast.model.family).values()
+    return _each_sequence(mean, forecast)
+
+
+def _linear_means(forecast: Forecast) -> Any:
+    """Where means are linear in the lags, it is enough to carry their mean in each state."""
+    family, chain, k = forecast.model.family, forecast.model.chain(Route()), forecast.model.size
+
+    def in_state(history: History, state: Array, row: dict) -> tuple[History, Any]:
+        mean = take(at_row(family, after(family, history, row)).mean_under(state[None]), 0)
+        return extended(history, by_path(family, mean)), mean
+
+    def step(histories: History, now: tuple) -> tuple[History, Any]:
+        probs, row, drive = now
+        states = jnp.eye(k, dtype=probs.dtype)
+        histories, means = jax.vmap(in_state, (0, 0, None))(histories, states, row)
+        earlier = predict(log(probs), chain.log_matrices(rows_last(take(drive, None)))[..., 0])[1]
+        histories = jax.tree.map(lambda rows: einsum("ij,i...->j...", earlier, rows), histories)
+        return histories, jax.tree.map(lambda rows: einsum("k,k...->...", probs, rows), means)
+
+    drive = rolled(forecast.inputs, -1)
+    return lax.scan(step, repeated(forecast.history, k), (forecast.probs, forecast.rows, drive))[1]
+
+
 @verb()
 def _quantile(forecast: Forecast, q: Array) -> Any:
-    probs = forecast.probs.reshape(-1, forecast.model.size)
-    q = jnp.asarray(q, probs.dtype)
+    q = jnp.asarray(q, forecast.probs.dtype)
     require((q > 0) & (q < 1), "q", "it must lie between 0 and 1", q)
+    _check(forecast)
 
-    def for_part(family: Family) -> Array:
-        invert = _invert_on_circle if family.circular else _invert
-        values = jax.vmap(lambda q: invert(family, probs, q))(q.ravel())
-        return values.reshape(*q.shape, *forecast.probs.shape[:-1], *values.shape[2:])
+    def at_level(q: Array) -> Any:
+        def invert(family: Family, probs: Array) -> Any:
+            def of_part(part: Family) -> Array:
+                return (_invert_on_circle if part.circular else _invert)(part, probs, q)
 
-    return by_part(for_part, forecast.model.family)
+            return by_part(of_part, family)
+
+        return _each_sequence(lambda one: _each_step(invert, one), forecast)
+
+    values = jax.vmap(at_level)(q.ravel())
+    return jax.tree.map(lambda leaf: leaf.reshape(*q.shape, *leaf.shape[1:]), values)
 
 
 def _invert(family: Family, probs: Array, q: Array) -> Array:
@@ -102,21 +203,38 @@ def _invert_on_circle(family: Family, probs: Array, q: Array) -> Array:
 
 @verb("n")
 def _sample(key: Array, forecast: Forecast, n: int, device: Device) -> Any:
-    model, (*batch, steps, k) = forecast.model, forecast.probs.shape
+    model, (*batch, steps, _) = forecast.model, forecast.probs.shape
     path_key, row_key = jax.random.split(key)
-    starts, first = forecast.probs[..., 0, :].reshape(-1, k), jnp.arange(n * steps) % steps == 0
-    require(~jnp.isnan(starts), "forecast.probs", "the rows before it were impossible or bad")
+    rule = "the rows before it were impossible or bad"
+    require(~jnp.isnan(forecast.probs[..., 0, :]), "forecast.probs", rule)
+    _check(forecast)
 
-    def paths(key: Array, start: Array) -> Array:
-        return chains.simulate(key, start, model.transition, first, device).reshape(n, steps)
+    def paths(one: Forecast, key: Array) -> Array:
+        chain = Chain(one.probs[0], model.transition, Emissions())
+        drive = jax.tree.map(lambda inputs: jnp.tile(inputs, (n, 1)), one.inputs)
+        first = jnp.arange(n * steps) % steps == 0
+        return chains.simulate(key, chain, first, (drive, None), device).reshape(n, steps)
 
-    states = jax.vmap(paths, out_axes=1)(jax.random.split(path_key, len(starts)), starts)
-    rows = model.family.sample(row_key, states.ravel())
-    return jax.tree.map(lambda leaf: leaf.reshape(n, *batch, steps, *leaf.shape[1:]), rows)
+    def futures(one: Forecast, states: Array, key: Array) -> Any:
+        def future(key: Array, states: Array) -> Any:
+            return simulate(key, model.family, states, one.rows, one.history)
+
+        return jax.vmap(future)(jax.random.split(key, n), states)
+
+    states = _each_sequence(paths, forecast, jax.random.split(path_key, math.prod(batch)))
+    if not forecast.rows:
+        rows = model.family.sample(row_key, jnp.moveaxis(states, -2, 0).ravel())
+        return jax.tree.map(lambda leaf: leaf.reshape(n, *batch, steps, *leaf.shape[1:]), rows)
+    keys = jax.random.split(row_key, math.prod(batch))
+    rows = _each_sequence(futures, forecast, states.reshape(-1, n, steps), keys)
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, len(batch), 0), rows)
 
 
-def forecast(model: HMM, x: Any, steps: int) -> Forecast:
+def forecast(model: HMM, x: Any, steps: int, *, inputs: Any = None) -> Forecast:
     """The next `steps` rows after `x`, from its last filtered state.
+
+    `inputs` is a table with the inputs of those rows, if the model has any. After `Sequences`, it
+    holds for them all, unless it is `Sequences` itself.
 
     >>> model = jb.HMM(jb.Poisson([0, 10]), initial=[0.5, 0.5], transition=[[1, 0], [0.5, 0.5]])
     >>> ahead = jb.hmm.forecast(model, [12], 2)
@@ -124,22 +242,67 @@ def forecast(model: HMM, x: Any, steps: int) -> Forecast:
     [5.  2.5] [13. 11.]
     """
     check_count(steps, "steps")
-    model, intake = receive(model, x, kind=HMM)
-    many = isinstance(x, Sequences)
-    result = _forecast(model, intake.data, steps, many)
-    probs = intake.trim(result.probs, intake.units) if many else result.probs
-    return Forecast(probs, result.model.named_like(intake.family))
+    padding = {"pad": False} if isinstance(inputs, Sequences) else {}
+    inner, intake = receive(model, x, kind=HMM, **padding)
+    named, many = model.restored(intake.model), isinstance(x, Sequences)
+    named.refuse_unset()
+    given = _to_come(named, inputs, intake.units, steps)
+    result = _forecast(inner, named.anonymous(), intake.data, *given, steps, many)
+    result, model = result.replace(model=None), result.model.restored(named)
+    return (intake.trim(result, intake.units) if many else result).replace(model=model)
+
+
+def _to_come(model: HMM, inputs: Any, sequences: int, steps: int) -> tuple[dict, dict]:
+    """`new_rows`, with leaves `(1, steps, ...)`, or one entry for each sequence."""
+    if not isinstance(inputs, Sequences):
+        return take(new_rows(model, inputs, (steps,), continues=True), None)
+    if inputs.padded:
+        return new_rows(model, inputs.rows(), (sequences, steps), continues=True)
+    if not is_traced(inputs.lengths) and np.ravel(inputs.lengths).tolist() != [steps] * sequences:
+        raise ValueError(f"inputs must hold {sequences} sequences of {steps} rows")
+    rows = new_rows(model, inputs.rows(), (sequences * steps,), continues=True)
+    return jax.tree.map(lambda leaf: leaf.reshape(sequences, steps, *leaf.shape[1:]), rows)
 
 
 @verb("steps", "many", brief=True)
-def _forecast(model: HMM, data: Dataset, steps: int, many: bool, device: Device) -> Forecast:
-    def step(probs: Array, _: None) -> tuple[Array, Array]:
-        return as_probabilities(matmul(probs, model.transition)), probs
+def _forecast(
+    model: HMM,
+    raw: HMM,
+    data: Dataset,
+    rows: dict,
+    inputs: dict,
+    steps: int,
+    many: bool,
+    device: Device,
+) -> Forecast:
+    """`model` is in the bases of the data's inputs, and `raw` in the units of those to come."""
+
+    def step(probs: Array, drive: Any) -> tuple[Array, Array]:
+        if drive is None:
+            return (as_probabilities(matmul(probs, raw.transition)),) * 2
+        matrices = raw.transition.at(drive.T)[0]
+        return (as_probabilities(einsum("bi,ijb->bj", probs, matrices)),) * 2
 
     model, data = model.checked_with(data)
     chain, stream = model.chain_and_stream(data, device)
-    ends, lengths = data.ends()
-    last = chains.beliefs(chain, stream)[ends - 1]
-    following = jnp.where(lengths[:, None] > 0, step(last, None)[0], chain.initial)
-    probs = lax.scan(step, following, length=steps)[1].swapaxes(0, 1)
-    return Forecast(probs if many else probs[0], model)
+    (ends, lengths), (raw, given) = data.ends(), cast_floats((raw, (rows, inputs)), model.dtype)
+    check_new_rows(*given)
+    rows, inputs = jax.tree.map(lambda a: jnp.broadcast_to(a, (len(ends), *a.shape[1:])), given)
+    drive = inputs.get("transition")
+    first = step(chains.beliefs(chain, stream)[ends - 1], take(drive, np.s_[:, 0]))[0]
+    first = jnp.where(lengths[:, None] > 0, first, jnp.nan if chain.opening else chain.initial)
+    later = None if drive is None else drive[:, 1:].swapaxes(0, 1)
+    probs = jnp.concatenate([first[None], lax.scan(step, first, later, steps - 1)[1]])
+    history = _last_rows(model.family, stream.steps.rows.x, ends, lengths)
+    found = Forecast(probs.swapaxes(0, 1), None, rows or None, drive, history if rows else None)
+    return (found if many else take(found, 0)).replace(model=raw)
+
+
+def _last_rows(family: Family, x: Any, ends: Array, lengths: Array) -> History:
+    """Of each sequence, with NaN before its first."""
+    history, parts = {}, lagged_parts(family)
+    for path, part in parts.items():
+        back = jnp.arange(part.lags, 0, -1)[None]
+        rows = by_path(family, x)[path].y[ends[:, None] - back]
+        history[path] = where_rows(back <= lengths[:, None], rows, jnp.nan)
+    return history

@@ -8,12 +8,14 @@ from jax import Array
 
 from jbayes.data.dataset import Dataset
 from jbayes.families import Family
+from jbayes.families.conditional import by_row, responses
 from jbayes.fast import chains
 from jbayes.fast.blocks import map_blocks
 from jbayes.fast.devices import Device
 from jbayes.hmm.prediction import by_part, mixed
 from jbayes.latent.markov import HMM
-from jbayes.numerics.arrays import matmul, rows_first, rows_last
+from jbayes.numerics.arrays import rolled, rows_first, rows_last
+from jbayes.numerics.logspace import log
 from jbayes.scoring import receive
 from jbayes.verbs import verb
 
@@ -23,7 +25,7 @@ def residuals(model: HMM, x: Any) -> Any:
 
     For continuous data they are standard normal if the model is true. Discrete data take the
     mid-point of the jump, which leaves less spread: see `randomized_residuals`. Each column is
-    taken by itself, and a missing cell gives NaN.
+    taken by itself, and a cell that is missing or not scored gives NaN.
 
     >>> model = jb.HMM(jb.Normal([1.0], [4.0]), initial=[1.0], transition=[[1.0]])
     >>> print(jb.hmm.residuals(model, [3.0, -5.0]).round(3))
@@ -47,17 +49,20 @@ def randomized_residuals(key: Array, model: HMM, x: Any) -> Any:
 
 @verb(brief=True)
 def _residuals(key: Array | None, model: HMM, data: Dataset, device: Device) -> Any:
+    def for_rows(family: Family, x: Any, places: Any, probs: Array) -> Any:
+        return by_part(lambda *part: _quantiles(probs, *part), family, x, places)
+
     def for_block(block: Any) -> Any:
-        x, places, probs = rows_first(block)
-        return rows_last(by_part(lambda *part: _quantiles(probs, *part), model.family, x, places))
+        return rows_last(by_row(for_rows, model.family, *rows_first(block)))
 
     model, data = model.checked_with(data)
     chain, stream = model.chain_and_stream(data, device)
-    before = jnp.roll(chains.beliefs(chain, stream), 1, axis=0)
-    probs = jnp.where(stream.steps.first[:, None], chain.initial, matmul(before, chain.transition))
-    x = stream.steps.rows.x
+    steps, beliefs = stream.steps, log(chains.beliefs(chain, stream))
+    later = rolled(chains.predictions(chain, beliefs, steps.transition, device), 1)
+    first = chains.log_starts(chain, steps.opening, device)
+    probs, x = jnp.exp(jnp.where(steps.first[:, None], first, later)), steps.rows.x
     size = device.rows_per_block(32 * model.size * model.family.width(stream.route))
-    return data.unflat(map_blocks(for_block, (x, _places(key, x), probs), size))
+    return data.unflat(map_blocks(for_block, (x, _places(key, responses(x)), probs), size))
 
 
 def _places(key: Array | None, x: Any) -> Any:

@@ -17,8 +17,8 @@ from jbayes.fast.devices import Device
 from jbayes.fast.lanes import Chain, Emissions, Steps, Stream, Track, as_flags
 from jbayes.fast.route import Route
 from jbayes.latent.model import Model, Rows, Statistics, with_labels
-from jbayes.latent.stationary import ascend
-from jbayes.numerics.arrays import ArrayLike, matmul
+from jbayes.latent.stationary import Settled, ascend
+from jbayes.numerics.arrays import ArrayLike, matmul, rolled
 from jbayes.numerics.constraints import SIMPLEX
 from jbayes.numerics.logspace import divide, log, weighted
 from jbayes.numerics.parameters import Parameter, parameter
@@ -42,8 +42,8 @@ class HMM(Model):
     """States that follow a Markov chain, each emitting rows by one component of a family.
 
     `transition[i, j]` is P(next = j | now = i), and `initial` is the law of the first step. With
-    `stationary=True`, `initial` is derived from `transition`. Parameters that are left unset are
-    drawn from the data by `jb.fit`.
+    `stationary=True`, `initial` is derived from `transition`. Either may be a `jb.Logit` of each
+    row's inputs. Parameters that are left unset are drawn from the data by `jb.fit`.
 
     >>> model = jb.HMM(jb.Poisson([2, 9]), transition=[[0.9, 0.1], [0.3, 0.7]], stationary=True)
     >>> print(model.initial.round(3), jb.hmm.viterbi(model, [1, 3, 12, 8])[0])
@@ -71,18 +71,25 @@ class HMM(Model):
 
     def own_parameters(self) -> dict[str, Parameter]:
         own = super().own_parameters()
-        return {"transition": own["transition"]} if self.stationary else own
+        return {name: p for name, p in own.items() if name != "initial" or not self.stationary}
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
         model = super().with_values(values)
-        if not self.stationary or model.transition is None:
+        if not self.stationary or model.transition is None or self.logits():
             return model
         return model.replace(initial=_compiled_law(model.transition))
 
     def check(self, *, unset_ok: bool = False) -> None:
         super().check(unset_ok=unset_ok)
         if self.stationary and self.transition is not None:
-            stationary_law(self.transition, "transition")
+            if not self.logits():
+                stationary_law(self.transition, "transition")
+            elif self.transition.intercept is not None:  # Only its zeros matter.
+                allowed = self.transition.intercept > -jnp.inf
+                stationary_law(allowed / allowed.sum(axis=1, keepdims=True), "transition")
+
+    def rows_driven(self, path: str) -> tuple[bool, bool]:
+        return path != "transition" or self.stationary, path != "initial"
 
     def law_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"transition": (self.size, self.size), "initial": (self.size,)}
@@ -95,26 +102,38 @@ class HMM(Model):
         moves = SIMPLEX.blur(uniforms[1:].reshape(k, k), jnp.tile(even, (k, 1)), shares, variety)
         moves = SIMPLEX.share_out(moves, 0 * moves, ~active[None])
         transition = stay * jnp.eye(k, dtype=even.dtype) + (1 - stay) * moves
-        return {"initial": even, "transition": transition}
+        return self.law_values({"initial": even, "transition": transition})
 
     def regrouped_law(self, flow: Array, counts: Array, split: Array) -> dict:
-        moves = counts[:, None] * self.transition
+        law = self.typical_law()
+        moves = counts[:, None] * law["transition"]
         stays = jnp.where(split, 0.98 * jnp.diagonal(moves), 0)  # The halves start out sticky.
         others = matmul(flow.T, matmul(moves - jnp.diag(stays), flow))
         moves = others + jnp.diag(matmul(stays, flow))
         transition = divide(moves, moves.sum(axis=1, keepdims=True))
-        return {"initial": matmul(self.initial, flow), "transition": transition}
+        initial = counts if law["initial"] is None else law["initial"]
+        return self.law_values({"initial": matmul(initial, flow), "transition": transition})
 
     def chain(self, route: Route) -> Chain:
         model = self.with_values({})  # so that a stationary start passes its gradient on
-        return Chain(model.initial, model.transition, FamilyEmissions(self.family, route))
+        logits, emissions = self.logits(), FamilyEmissions(self.family, route)
+        opening = Settled(self.transition) if self.stationary and logits else logits.get("initial")
+        initial = model.initial if opening is None else jnp.ones(self.size, self.dtype)
+        return Chain(initial, model.transition, emissions, opening)
+
+    def drives(self, inputs: Any) -> tuple[Any, Any]:
+        """Of `inputs`, those that decide the move into each row, and the law of a first one."""
+        inputs = inputs or {}
+        return inputs.get("transition"), inputs.get("transition" if self.stationary else "initial")
 
     def chain_and_stream(self, data: Dataset, device: Device) -> tuple[Chain, Stream]:
         """The arguments of the chain's recursions."""
         (first, last, live), route = data.flags(), self.route(data, device)
         weight = None if data.weight is None else data.for_rows(data.weight)
         live = live if weight is None else live & (weight > 0)
-        steps = Steps(Rows(*data.flat((data.x, data.labels))), as_flags(first, last, live), weight)
+        x, labels, inputs = data.flat(data.by_row)
+        (into, opening), flags = self.drives(inputs), as_flags(first, last, live)
+        steps = Steps(Rows(x, labels), flags, weight, rolled(into, -1), opening)
         return self.chain(route), Stream(steps, data.period, route)
 
     def run(
@@ -136,18 +155,34 @@ class HMM(Model):
 
             def of_chunk(steps: Steps, smoothed: Array, moves: Array) -> tuple:
                 shares = steps.counted(smoothed)
-                starts = jnp.where(steps.first, shares, 0).sum(axis=1)
-                return starts, moves, gather(steps.rows.x, shares)
+                starts = jnp.where(steps.first, shares, 0)
+                law = model._gather_law(chain, steps, starts, moves)
+                return (
+                    shares.sum(axis=1) if model.logits() else None,
+                    law,
+                    gather(steps.rows.x, shares),
+                )
 
             chain = model.chain(route)
-            total, (starts, moves, sums) = chains.run_smoother(chain, track, of_chunk, add=True)
-            law = {"initial": starts, "transition": moves}
-            return Statistics(total, starts + moves.sum(axis=0), law, sums)
+            total, (counts, law, sums) = chains.run_smoother(chain, track, of_chunk, add=True)
+            counts = law["initial"] + law["transition"].sum(axis=0) if counts is None else counts
+            return Statistics(total, counts, law, sums)
 
         return expect
 
-    def maximize_law(self, counts: dict[str, Array], rules: Rules) -> Self:
-        if not self.stationary:
+    def _gather_law(self, chain: Chain, steps: Steps, starts: Array, moves: Array) -> dict:
+        law = {"initial": starts.sum(axis=1), "transition": moves}
+        if chain.varies:
+            law["transition"] = self.transition.gather(steps.transition, moves)
+        if chain.opening is None:
+            return law
+        found = chain.opening.gather(steps.opening, starts)
+        if self.stationary:
+            return law | {"transition": jax.tree.map(jnp.add, law["transition"], found)}
+        return law | {"initial": found}
+
+    def maximize_law(self, counts: dict[str, Any], rules: Rules) -> Self:
+        if not self.stationary or self.logits():
             return super().maximize_law(counts, rules)
 
         def of_start(transition: Array) -> Array:
@@ -170,5 +205,5 @@ class HMM(Model):
     def posterior(self, data: Dataset, device: Device) -> Array:
         return self.run(chains.posterior, data.replace(weight=None), device)
 
-    def draw_labels(self, key: Array, first: Array, device: Device) -> Array:
-        return chains.simulate(key, self.with_values({}).initial, self.transition, first, device)
+    def draw_labels(self, key: Array, first: Array, inputs: Any, device: Device) -> Array:
+        return chains.simulate(key, self.chain(Route(device)), first, self.drives(inputs), device)

@@ -27,7 +27,8 @@ from jbayes.numerics.struct import static
 class Mixture(Model):
     """P(row) = sum_k weights[k] P(row | component k).
 
-    Parameters that are left unset are drawn from the data by `jb.fit`.
+    `weights` may be a `jb.Logit` of each row's inputs. Parameters that are left unset are drawn
+    from the data by `jb.fit`.
 
     >>> coins = jb.Mixture(jb.Bernoulli([0.8, 0.6, 0.3]), weights=[0.1, 0.4, 0.5])
     >>> print(jb.posterior(coins, [1]).round(3))
@@ -50,27 +51,31 @@ class Mixture(Model):
         self, uniforms: Array, shares: Array, variety: Array, stay: Array, active: Array
     ) -> dict:
         even = active.astype(shares.dtype)
-        return {"weights": shares + variety * (even / even.sum() - shares)}
+        return self.law_values({"weights": shares + variety * (even / even.sum() - shares)})
 
     def regrouped_law(self, flow: Array, counts: Array, split: Array) -> dict:
-        return {"weights": matmul(counts / counts.sum(), flow)}
+        return self.law_values({"weights": matmul(counts / counts.sum(), flow)})
 
     def _log_joint(self, kernel: Kernel) -> Callable[[Rows], Array]:
-        score, log_weights = with_labels(kernel.score), log(self.weights)[:, None]
+        score = with_labels(kernel.score)
+        if self.logits():
+            return lambda rows: score(rows) + self.weights.at(rows.inputs["weights"])[1]
+        log_weights = log(self.weights)[:, None]
         return lambda rows: score(rows) + log_weights
 
     def e_step(self, data: Dataset, device: Device, batch: int = 1) -> Callable[..., Statistics]:
         route = self.route(data, device)
 
         def one_pass(model: Mixture, scoring: Kernel, gathering: Kernel) -> Statistics:
-            def of_block(rows: Rows, weights: Array) -> tuple[Array, Array, Any]:
+            def of_block(rows: Rows, weights: Array) -> tuple[Array, Array, dict, Any]:
                 posterior, log_probs = normalize(model._log_joint(scoring)(rows), device.peak)
                 shares = posterior * weights[None]
                 sums = gathering.gather(rows.x, shares)
-                return device.total(weighted(weights, log_probs)), shares.sum(axis=1), sums
+                law = {k: part.gather(rows.inputs[k], shares) for k, part in model.logits().items()}
+                return device.total(weighted(weights, log_probs)), shares.sum(axis=1), law, sums
 
-            total, counts, sums = _sum_rows(of_block, data, route)
-            return Statistics(total, counts, {"weights": counts}, sums)
+            total, counts, law, sums = _sum_rows(of_block, data, route)
+            return Statistics(total, counts, law or {"weights": counts}, sums)
 
         def expect(model: Mixture, gatherer: Family) -> Statistics:
             scoring, gathering = model.family.on_blocks(route), gatherer.on_blocks(route)
@@ -99,7 +104,7 @@ class Mixture(Model):
 
     def plain_total(self, data: Dataset, device: Device) -> Array:
         log_joint = self._log_joint(self.family.on_blocks(Route(device, data.complete)))
-        log_probs = jax.nn.logsumexp(log_joint(rows_last(Rows(data.x, data.labels))), axis=0)
+        log_probs = jax.nn.logsumexp(log_joint(rows_last(Rows(*data.by_row))), axis=0)
         return (log_probs if data.weight is None else weighted(data.weight, log_probs)).sum()
 
     def _map_rows(self, function: Callable[..., Array], data: Dataset, device: Device) -> Array:
@@ -108,7 +113,7 @@ class Mixture(Model):
 
         route = self.route(data, device)
         log_joint = self._log_joint(self.family.on_blocks(route))
-        return map_blocks(of_block, Rows(data.x, data.labels), route.block)
+        return map_blocks(of_block, Rows(*data.by_row), route.block)
 
     def unit_log_probs(self, data: Dataset, device: Device) -> Array:
         return self._map_rows(lambda _, log_probs: log_probs, data, device)
@@ -116,13 +121,16 @@ class Mixture(Model):
     def posterior(self, data: Dataset, device: Device) -> Array:
         return self._map_rows(lambda p, logs: jnp.where(logs == -jnp.inf, jnp.nan, p), data, device)
 
-    def draw_labels(self, key: Array, first: Array, device: Device) -> Array:
+    def draw_labels(self, key: Array, first: Array, inputs: Any, device: Device) -> Array:
+        if self.logits():
+            probs = self.weights.at(inputs["weights"].T)[0].T
+            return draws.categorical(key, probs, jnp.arange(len(first)))
         return draws.categorical(key, self.weights[None], jnp.zeros(first.shape, int))
 
 
 def _sum_rows(term: Callable[[Rows, Array], Any], data: Dataset, route: Route) -> Any:
     """Add up `term(block, weights)`. A row without weight is replaced, so it can do no harm."""
-    rows, dtype = Rows(data.x, data.labels), jax.tree.leaves(data.x)[0].dtype
+    rows, dtype = Rows(*data.by_row), jax.tree.leaves(data.x)[0].dtype
     if data.weight is None:
         return sum_blocks(lambda block, fresh: term(block, fresh.astype(dtype)), rows, route)
     spare = jax.tree.map(lambda leaf: leaf[..., None], row_at(data.x, data.weight.argmax()))

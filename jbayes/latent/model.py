@@ -12,17 +12,23 @@ from jax import Array
 from jbayes.data.dataset import Dataset
 from jbayes.data.intake import Intake, take_in
 from jbayes.families import Family
+from jbayes.families.conditional import responses
+from jbayes.families.linear import Linear
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fast.route import Route, choose_route
+from jbayes.latent.logit import Logit
 from jbayes.numerics.arrays import cast_floats, float_type, is_traced, trailing
+from jbayes.numerics.basis import Survey
 from jbayes.numerics.host import first_rows
-from jbayes.numerics.parameters import Parameterized, prefixed
+from jbayes.numerics.parameters import Parameter, Parameterized, prefixed
 
 
 class Rows(NamedTuple):
     x: Any
     labels: Any
+    #: For the law of the labels.
+    inputs: Any = None
 
 
 class Statistics(NamedTuple):
@@ -31,8 +37,8 @@ class Statistics(NamedTuple):
     log_likelihood: Array
     #: `(K,)` weighted rows in each component.
     counts: Array
-    #: Expected counts for the parameters of the labels' law, by name.
-    law: dict[str, Array]
+    #: For each part of the labels' law, expected counts, or the `Choices` of a `Logit`.
+    law: dict[str, Any]
     family: Any
 
 
@@ -57,6 +63,7 @@ class Model(Parameterized):
     size_field: ClassVar[str]
     #: Whether rows come in sequences.
     sequential: ClassVar[bool]
+    delegates = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.family, Family):
@@ -83,12 +90,80 @@ class Model(Parameterized):
     def with_family(self, family: Family) -> Self:
         return self.replace(**{self.family_field: family})
 
-    def named_like(self, family: Family | None) -> Self:
-        return self.with_family(self.family.named_like(family))
+    def anonymous(self) -> Self:
+        """Without names and levels, so that they compile nothing."""
+        model = self.with_ends({path: part.anonymous() for path, part in self.linears().items()})
+        return model.with_family(model.family.named_like(None))
+
+    def restored(self, named: Self) -> Self:
+        """For the caller: with the names and levels of an intake's model, in its inputs' units."""
+        theirs, parts = named.linears(), self.linears().items()
+        model = self.with_ends({path: part.restored(theirs[path]) for path, part in parts})
+        return model.with_family(model.family.named_like(named.family))
 
     @property
     def dtype(self) -> np.dtype:
         return float_type(self.values())
+
+    def own_parameters(self) -> dict[str, Parameter]:
+        own = super().own_parameters().items()
+        return {name: p for name, p in own if not isinstance(p.value, Logit)}
+
+    # Inputs.
+
+    def logits(self) -> dict[str, Logit]:
+        return {name: part for name, part in self.children().items() if isinstance(part, Logit)}
+
+    @property
+    def is_conditional(self) -> bool:
+        return any(part.is_conditional for part in self.children().values())
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        names = (name for part in self.children().values() for name in part.columns_read)
+        return tuple(dict.fromkeys(names))
+
+    def predictors(self) -> dict[str, Any]:
+        """By path, the parts that differ from row to row."""
+        ends = self.ends().items() if self.is_conditional else ()
+        return {path: part for path, part in ends if part.is_conditional}
+
+    def linears(self) -> dict[str, Linear]:
+        return {path: part for path, part in self.predictors().items() if isinstance(part, Linear)}
+
+    def rows_driven(self, path: str) -> tuple[bool, bool]:
+        """Whether the inputs of this part drive the first row of a sequence, and the later ones."""
+        return True, True
+
+    def columns_at(self, path: str) -> tuple[str, ...] | None:
+        """The names of the responses of this part."""
+        node, columns = self, None
+        while path and (name := next(k for k in node.children() if f"{path}.".startswith(f"{k}."))):
+            node, path = node.children()[name], path[len(name) + 1 :]
+            columns = getattr(node, "columns", None) or columns
+        return columns
+
+    def split_conditions(self, rows: dict[str, Any]) -> tuple[dict, dict]:
+        """`Explained` rows by path -> those of the family by its paths, and the labels' inputs."""
+        field, logits = self.family_field, self.logits()
+        own = {k.removeprefix(field).lstrip("."): v for k, v in rows.items() if k not in logits}
+        return own, {name: rows[name].inputs for name in logits if name in rows}
+
+    def in_raw_units(self) -> Self:
+        return self.with_ends({path: part.in_raw_units() for path, part in self.linears().items()})
+
+    def idle(self) -> dict[str, Any]:
+        """By path, entries that are no free parameters: baselines, zeros and needless inputs."""
+        shapes = {path: np.shape(value) for path, value in self.values().items()}
+        masks = (prefixed(path, part.idle()) for path, part in self.linears().items())
+        return {k: _spread(mask, shapes[k]) for own in masks for k, mask in own.items()}
+
+    def surveys(self) -> dict[str, Survey]:
+        return {path: part.survey for path, part in self.linears().items() if part.survey}
+
+    def refuse_inputs(self, verb: str) -> None:
+        if self.is_conditional:
+            raise ValueError(f"{verb} takes no model with inputs or lags, whose law differs by row")
 
     # What a law for the labels supplies.
 
@@ -120,9 +195,11 @@ class Model(Parameterized):
         """
         raise NotImplementedError
 
-    def maximize_law(self, counts: dict[str, Array], rules: Rules) -> Self:
+    def maximize_law(self, counts: dict[str, Any], rules: Rules) -> Self:
         own = self.own_parameters().items()
-        return self.with_values({k: rules.probabilities(k, p.value, counts[k]) for k, p in own})
+        model = self.with_values({k: rules.probabilities(k, p.value, counts[k]) for k, p in own})
+        logits = self.logits().items()
+        return model.replace(**{k: part.maximize(counts[k], rules.under(k)) for k, part in logits})
 
     def total(self, data: Dataset, device: Device) -> Array:
         """The weighted log-likelihood, with its rule for derivatives."""
@@ -138,7 +215,7 @@ class Model(Parameterized):
     def posterior(self, data: Dataset, device: Device) -> Array:
         raise NotImplementedError
 
-    def draw_labels(self, key: Array, first: Array, device: Device) -> Array:
+    def draw_labels(self, key: Array, first: Array, inputs: Any, device: Device) -> Array:
         """One label for each flag that says whether a sequence starts there."""
         raise NotImplementedError
 
@@ -146,7 +223,23 @@ class Model(Parameterized):
 
     def no_statistics(self) -> Statistics:
         law = {name: jnp.zeros(shape, self.dtype) for name, shape in self.law_shapes().items()}
+        law |= {name: logit.no_choices() for name, logit in self.logits().items()}
         return Statistics(jnp.zeros((), self.dtype), jnp.zeros(self.size, self.dtype), law, None)
+
+    def typical_law(self) -> dict[str, Array]:
+        """Its probabilities, at the centre of any inputs."""
+        law = {name: getattr(self, name) for name in self.law_shapes()}
+        return law | {name: logit.typical for name, logit in self.logits().items()}
+
+    def law_values(self, probs: dict[str, Array]) -> dict[str, Array]:
+        """By path, the parameters that give these probabilities whatever the inputs."""
+        for name, logit in self.logits().items():
+            probs |= prefixed(name, logit.values_for(probs.pop(name)))
+        return probs
+
+    def label_axes(self, path: str) -> int:
+        """How many of a parameter's first axes run over labels, if it belongs to their law."""
+        return len(self.law_shapes().get(path.partition(".")[0], ()))
 
     def log_prior(self, rules: Rules) -> Array | float:
         own = [(rules.prior.get(name), p.value) for name, p in self.own_parameters().items()]
@@ -155,7 +248,8 @@ class Model(Parameterized):
 
     def units(self, rules: Rules) -> dict[str, Array]:
         """For each parameter, the size of a large change."""
-        of_law = {name: p.constraint.unit(p.value) for name, p in self.own_parameters().items()}
+        parameters = self.parameters().items()
+        of_law = {k: p.constraint.unit(p.value) for k, p in parameters if self.label_axes(k)}
         field = self.family_field
         return of_law | prefixed(field, self.family.units_under(rules.under(field)))
 
@@ -165,38 +259,37 @@ class Model(Parameterized):
     def within(self, path: str, active: Array) -> Array:
         """Which entries of a parameter belong to the `active` components."""
         value, _, shared, _ = self.parameters()[path]
-        if path in self.law_shapes() and value.ndim == 2:
-            return jnp.outer(active, active)
+        if self.label_axes(path) == 2:
+            return trailing(jnp.outer(active, active), value)
         return jnp.ones(value.shape, bool) if shared else trailing(active, value)
 
     def first(self, size: int) -> Self:
         """The model of the first `size` components, if the others are never visited."""
-        axes = {name: len(shape) for name, shape in self.law_shapes().items()}
-        law = {name: first_rows(getattr(self, name), size, n) for name, n in axes.items()}
-        parameters = self.family.parameters().items()
-        own = {path: first_rows(p.value, size) for path, p in parameters if not p.shared}
-        model = self.with_family(self.family.with_values(own))
-        return model.replace(**law, **{self.size_field: size})
+        own = ((path, p.value) for path, p in self.parameters().items() if not p.shared)
+        values = {path: first_rows(v, size, self.label_axes(path) or 1) for path, v in own}
+        return self.with_values(values).replace(**{self.size_field: size})
 
     def take_in(self, x: Any, *others: Any, **options: Any) -> tuple[Self, Intake]:
         """Read `x` on the host. Nothing is padded if the model or `others` are traced.
 
-        The model comes back without names and levels. The intake's family has them.
+        The model comes back without names and levels. The intake's model has them.
         """
         if self.size is None:
             raise ValueError(f"the model has not set {self.size_field}: give it, or use jb.select")
         options.setdefault("pad", not is_traced((self, others)))
-        intake = take_in(self.family, x, k=self.size, sequential=self.sequential, **options)
-        return self.with_family(intake.family.named_like(None)), intake
+        intake = take_in(self, x, **options)
+        return intake.model.anonymous(), intake
+
+    def refuse_unset(self) -> None:
+        if unset := [path for path, value in self.values().items() if value is None]:
+            raise ValueError(f"the model has not set {', '.join(unset)}: set them, or use jb.fit")
 
     def check(self, *, unset_ok: bool = False) -> None:
         """Check the parameters by themselves."""
         self._check_law_shapes()
-        parameters = self.parameters()
-        unset = [path for path, parameter in parameters.items() if parameter.value is None]
-        if unset and not unset_ok:
-            raise ValueError(f"the model has not set {', '.join(unset)}: set them, or use jb.fit")
-        for path, parameter in parameters.items():
+        if not unset_ok:
+            self.refuse_unset()
+        for path, parameter in self.parameters().items():
             if parameter.value is not None:
                 parameter.constraint.check(path, parameter.value)
         self.family.check_constants(self.family_field)
@@ -206,13 +299,13 @@ class Model(Parameterized):
     ) -> tuple[Self, Dataset]:
         """Check the model against the data, and give both one float type."""
         self._check_law_shapes()
-        dtype = float_type(self.values(), data.x)
+        dtype = float_type(self.values(), data.x, data.inputs)
         model, data = cast_floats(self, dtype), data.cleaned(dtype)
         x, given = data.flat(data.x), model.family.values()
         fitting = jax.eval_shape(lambda f, x: f.start(x, self.size).values(), model.family, x)
         for path, wanted in ((path, fitting[path]) for path in given):
             if given[path] is not None and given[path].shape != wanted.shape:
-                rows = jax.tree.map(lambda leaf: leaf.shape[1:], x)
+                rows = jax.tree.map(lambda leaf: leaf.shape[1:], responses(x))
                 raise ValueError(
                     f"{self.family_field}.{path} has shape {given[path].shape}, but {self.size} "
                     f"components and rows of x with shape {rows} need {wanted.shape}"
@@ -223,9 +316,15 @@ class Model(Parameterized):
         return model, data
 
     def _check_law_shapes(self) -> None:
-        for name, shape in self.law_shapes().items():
-            value = getattr(self, name)
-            if value is not None and np.shape(value) != shape:
+        for path, value in self.values().items():
+            if value is None or not (axes := self.label_axes(path)):
+                continue
+            shape = (self.size,) * axes + np.shape(value)[-1:] * path.endswith(".coefficients")
+            if np.shape(value) != shape:
                 batch = ": a verb takes one model, so map over a batch with jax.vmap"
                 hint = batch if np.ndim(value) > len(shape) else ""
-                raise ValueError(f"{name} has shape {np.shape(value)}, not {shape}{hint}")
+                raise ValueError(f"{path} has shape {np.shape(value)}, not {shape}{hint}")
+
+
+def _spread(mask: Any, shape: tuple[int, ...]) -> Any:
+    return (jnp if is_traced(mask) else np).broadcast_to(mask, shape)

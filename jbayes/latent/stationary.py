@@ -1,13 +1,18 @@
-"""The M-step of a chain that starts in its stationary law, which has no closed form."""
+"""A chain that starts in its stationary law, whose M-step has no closed form."""
 
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jbayes.chain.stationarity import by_reduction
+from jbayes.fast.designs import Slopes
+from jbayes.latent.logit import Choices, Logit
 from jbayes.numerics.constraints import SIMPLEX
-from jbayes.numerics.logspace import log
+from jbayes.numerics.logspace import divide, log, weighted
+from jbayes.numerics.struct import Struct
 
 _STRIDES = (1.0, 0.3, 0.05)
 
@@ -33,3 +38,28 @@ def ascend(value: Array, counts: Array, extra: Callable[[Array], Array], fixed: 
     moved, gains = lax.map(attempt, jnp.asarray(_STRIDES, value.dtype))
     uphill = gains >= -4 * jnp.finfo(value.dtype).eps * (counts.sum() + jnp.abs(before))
     return jnp.where(uphill.any(), moved[uphill.argmax()], value)
+
+
+class Settled(Struct):
+    """The stationary law of the matrix that a row's inputs give."""
+
+    transition: Logit
+
+    def at(self, z: Array) -> tuple[Array, Array]:
+        probs = by_reduction(self.transition.at(z)[0])
+        return probs, log(probs)
+
+    def gather(self, z: Array, starts: Array) -> Choices:
+        """What sequences that start by these `(K, n)` shares add to the transitions' statistics.
+
+        The slope is exact. For the curvature, a start counts as half a move out of each state.
+        """
+        probs = self.transition.at(z)[0]
+        pulls = probs * jax.grad(lambda p: weighted(starts, log(by_reduction(p))).sum())(probs)
+        pulls -= probs * pulls.sum(axis=1, keepdims=True)
+        stays = np.eye(len(probs), dtype=bool)[..., None]
+        moves = jnp.where(stays, 0, probs)
+        shares = jnp.where(stays, 1, divide(moves, moves.sum(axis=1, keepdims=True)))
+        one, other = np.triu_indices(len(probs), 1)
+        pairs = shares[:, one] * shares[:, other] * starts.sum(axis=0)[None, None] / 2
+        return Choices(Slopes.of(pulls, pairs, z), jnp.zeros_like(probs[..., 0]))

@@ -102,6 +102,11 @@ def repeated(tree: Any, n: int) -> Any:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n, *leaf.shape)), tree)
 
 
+def rolled(tree: Any, shift: int) -> Any:
+    """Each row takes the place `shift` later, and those at the end come round."""
+    return jax.tree.map(lambda leaf: jnp.roll(leaf, shift, axis=0), tree)
+
+
 def rows_last(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), tree)
 

@@ -111,6 +111,28 @@ class Angle(Constraint):
         return angles.difference(to, start)
 
 
+class LogOdds(Constraint):
+    """Logarithms of odds along the last axis, where -inf is an exact zero."""
+
+    def check(self, name: str, value: Array) -> None:
+        require(value < jnp.inf, name, "it must be finite, or -inf for an exact zero", value)
+        require((value > -jnp.inf).any(axis=-1), name, "some outcome must be possible")
+
+    def root(self, value: Array) -> Array:
+        return jnp.where(value > -jnp.inf, value, 0)
+
+    def from_root(self, root: Array, value: Array, fixed: Array) -> Array:
+        """A jump that went farther could take a probability out of the reach of any later step."""
+        reach = 5 + abs(self.root(value))
+        return jnp.clip(root, value - reach, value + reach)
+
+    def margin(self, value: Array) -> Array:
+        return jnp.where(value > -jnp.inf, jnp.inf, jnp.zeros_like(value))
+
+    def reopen(self, value: Array, margin: float, fixed: Array) -> Array:
+        return jnp.where(value > -jnp.inf, value, jnp.log(jnp.full_like(value, margin)))
+
+
 class Positive(Constraint):
     """Above 0, like a variance."""
 
@@ -327,3 +349,4 @@ ANGLE = Angle()
 FRACTION = Fraction()
 MAGNITUDE = Magnitude()
 TAIL = Tail()
+LOG_ODDS = LogOdds()

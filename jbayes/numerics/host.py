@@ -15,6 +15,8 @@ from jbayes.tables.frames import columns_of, is_table
 
 #: A call is mostly overhead up to this many rows, and this many rows times their cost.
 FEW_ROWS, _CHEAP = 5120, 1 << 17
+#: Data of up to this many cells are worth taking off the device, to pad them or look for gaps.
+FEW_CELLS = 16 * FEW_ROWS
 
 
 @dataclasses.dataclass
@@ -35,6 +37,14 @@ def check_count(value: Any, name: str, least: int = 1) -> None:
 def as_scalar(value: Any) -> Any:
     """A float, unless it is traced, so that 0 and 1e-4 share a compilation."""
     return value if is_traced(value) else float(value)
+
+
+def is_for_the_host(tree: Any) -> bool:
+    """Whether all the arrays are there already, or are concrete and cheap to fetch."""
+    on_device = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+    if is_traced(on_device):
+        return False
+    return all(leaf.size <= FEW_CELLS and len(leaf.devices()) == 1 for leaf in on_device)
 
 
 def extended(array: Any, size: int, fill: Any = None) -> np.ndarray:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,6 +33,9 @@ class Parameter(NamedTuple):
 class Parameterized(Struct):
     """A family or a model: a tree whose nodes hold declared parameters."""
 
+    #: Whether its children read the data, and it only puts their laws together.
+    delegates: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         given = {name: p.value for name, p in self.own_parameters().items() if p.value is not None}
         self._settle(**{name: as_float(value) for name, value in given.items()})
@@ -50,6 +53,21 @@ class Parameterized(Struct):
 
     def with_children(self, children: dict[str, Any]) -> Self:
         return self.replace(**children)
+
+    def ends(self) -> dict[str, Any]:
+        """The nodes that read data themselves, by path, in the order of the data's leaves."""
+        if not self.delegates:
+            return {"": self}
+        below = ((name, child.ends()) for name, child in self.children().items())
+        return {f"{name}.{k}".rstrip("."): end for name, ends in below for k, end in ends.items()}
+
+    def with_ends(self, ends: Mapping[str, Any]) -> Self:
+        if "" in ends or not ends:
+            return ends.get("", self)
+        children = self.children().items()
+        return self.with_children(
+            {name: ends.get(name) or c.with_ends(under(name, ends)) for name, c in children}
+        )
 
     def parameters(self) -> dict[str, Parameter]:
         """Every parameter here and below, by path."""

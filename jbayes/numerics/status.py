@@ -18,6 +18,7 @@ class Status(enum.IntEnum):
     #: The iteration cap came first.
     MAX_ITER = 1
     #: A component is empty, is the twin of another, sits on the floor or has a singular covariance.
+    #: Or an input is constant, is collinear, or separates the outcomes.
     DEGENERATE = 2
     #: The input was bad or the objective is not finite. Poisoned integers are -1, so they say this.
     FAILED = -1

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jbayes.families import Family
 from jbayes.fitting.loop import MAX_ITER, TOL, Schedule
 from jbayes.fitting.options import read_options
 from jbayes.fitting.result import Fit
+from jbayes.fitting.single_start import receive_to_fit
 from jbayes.fitting.twins import may_start_with_twins
 from jbayes.latent.model import Model
 from jbayes.numerics.arrays import ArrayLike, is_traced
 from jbayes.numerics.host import check_count
-from jbayes.scoring import receive
 from jbayes.search.samples import can_be_sampled
 from jbayes.search.stages import Search
 from jbayes.search.starts import is_located
@@ -68,20 +67,17 @@ def plan_fit(
     floor: Any = None,
     progress: bool = False,
     **reading: Any,
-) -> tuple[Search, Family]:
-    """The job of `fit`, and the family with the names and levels of the data."""
+) -> tuple[Search, Model]:
+    """The job of `fit`, and the model with the names and levels of the data."""
     check_count(restarts, "restarts")
-    model, intake = receive(model, x, key, tol, fitting=True, **reading)
+    options = read_options(fixed, prior, floor, tied)
+    model, intake = receive_to_fit(model, x, options, key, tol, **reading)
     rows = intake.rows * int(np.prod(intake.data.shape[1:]))
     if rows < model.size and not is_located(model.family):
         raise ValueError(f"x has {rows} rows, too few to draw starts for {model.size} components")
-    options, schedule = (
-        read_options(fixed, prior, floor, tied),
-        Schedule(max_iter, accelerate, progress),
-    )
     untie, active = may_start_with_twins(model.family), np.ones(model.size, bool)
     samples = can_be_sampled(model, intake.data, options.fixed)
     known = intake.data.labels
     supervised = known is not None and not is_traced(known) and bool(np.min(known) >= 0)
-    em = model, intake.data, options, tol, schedule
-    return Search(*em, key, active, restarts, untie, samples, supervised), intake.family
+    em = model, intake.data, options, tol, Schedule(max_iter, accelerate, progress)
+    return Search(*em, key, active, restarts, untie, samples, supervised), intake.model

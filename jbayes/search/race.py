@@ -135,7 +135,7 @@ class Race(EM):
         e_step, size = stepper.e_step(self.data, self.together), self.together
 
         def start(vector: Array, wanted: Array) -> Run:
-            return Run.starting_at(vector, stepper.model.size, self.schedule, wanted)
+            return Run.starting_at(vector, stepper.model, self.schedule, wanted)
 
         def work(group: Array, runs: Run, standing: Standing, steps: Array) -> tuple:
             def one(run: Run) -> tuple[Run, Array, Outcome]:

@@ -18,6 +18,7 @@ from jbayes.fast.devices import Device
 from jbayes.fitting.excerpts import with_labelled_half
 from jbayes.latent.model import Model, Rows, with_labels
 from jbayes.numerics.arrays import is_traced, take
+from jbayes.numerics.constraints import LOG_ODDS, SIMPLEX
 from jbayes.numerics.logspace import divide, log, normalize
 from jbayes.numerics.ranking import by_rank
 from jbayes.numerics.sharding import rows_by_mass
@@ -26,14 +27,18 @@ from jbayes.numerics.sharding import rows_by_mass
 _EVEN, _RARE, _WORST = 0.5, 0.3, 0.2
 #: A sequence of up to so many rows is never cut.
 SHORT_SEQUENCE = 256
+_ZEROS = {SIMPLEX: 0, LOG_ODDS: -np.inf}
 
 
 def can_be_sampled(model: Model, data: Dataset, fixed: Mapping[str, Any]) -> bool:
     """Not if that would cut sequences whose first state or whose order of states is prescribed."""
     if not model.sequential or (not data.is_ragged and data.period <= SHORT_SEQUENCE):
         return True
-    law = [p.value for p in model.own_parameters().values() if p.value is not None]
-    return "initial" not in fixed and not is_traced(law) and all(np.all(np.asarray(v)) for v in law)
+    law = (p for path, p in model.parameters().items() if model.label_axes(path))
+    given = [p for p in law if p.value is not None and p.constraint in _ZEROS]
+    if is_traced([p.value for p in given]) or any(path.startswith("initial") for path in fixed):
+        return False
+    return not any(_ZEROS[p.constraint] in np.asarray(p.value) for p in given)
 
 
 class Guide(NamedTuple):
@@ -58,8 +63,8 @@ def draw_sample(key: Array, data: Dataset, size: int, guide: Guide, device: Devi
     inside, rows = rows < data.size, jnp.minimum(rows, data.size - 1)
     counted = jnp.where(inside, weights[rows], 0) / jnp.repeat(mass[chosen], length)
     counted *= data.tally(mass.dtype).weight / counted.sum()
-    x, labels = take(data.flat((data.x, data.labels)), rows)
-    sample = Dataset(x, labels, counted, None, length, False, data.complete)
+    x, labels, inputs = take(data.flat(data.by_row), rows)
+    sample = Dataset(x, labels, counted, None, length, False, data.complete, inputs)
     if not guide.model.sequential:
         return sample
     first = data.flags()[0][rows] | ~inside | (jnp.arange(len(rows)) % length == 0)

@@ -148,7 +148,7 @@ class Search(EM):
             rule = f"too few rows have weight to draw starts for {model.size} components"
             require(data.tally(model.dtype).rows >= model.size, "x", rule)
         self.schedule.check(self.tol)
-        blank = Run.starting_at(model.as_vector(), model.size, self.schedule, all_well())
+        blank = Run.starting_at(model.as_vector(), model, self.schedule, all_well())
         return model, rules, Board.empty(blank, self.starts, *self._places(model, device))
 
     def _places(self, model: Model, device: Device) -> tuple[int, int]:

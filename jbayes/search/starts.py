@@ -72,7 +72,7 @@ def stand_in(model: Model, excerpt: Excerpt) -> Model:
     family = model.family.start(excerpt.x, model.size).scaled_to(excerpt.x, excerpt.weight)
     shapes = model.law_shapes().items()
     law = {name: jnp.full(shape, 1 / model.size, excerpt.weight.dtype) for name, shape in shapes}
-    return model.with_family(family).with_values(law | _set_values(model))
+    return model.with_family(family).with_values(model.law_values(law) | _set_values(model))
 
 
 def _set_values(model: Model) -> dict[str, Array]:
@@ -226,7 +226,8 @@ class Starts(NamedTuple):
         centers = seeds_from(seeds, columns, self.excerpt.weight, self.device)
         steps = kind.steps.astype(jnp.int32) * (self.excerpt.labels is None)
         labels = self._clustered(self._anchored(centers, columns), columns, steps)
-        if getattr(self.model, "transition", None) is None or self.excerpt.labels is not None:
+        chain_is_given = any(path.startswith("transition") for path in _set_values(self.model))
+        if not chain_is_given or self.excerpt.labels is not None:
             return labels
         # A given chain may run one way, so some starts number the states by time.
         members = self._members(labels)

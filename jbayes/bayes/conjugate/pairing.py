@@ -30,6 +30,8 @@ def pair_for(family: Any) -> type[Pair]:
     if parent is None or isinstance(family, families.TiedNormal | families.SphericalNormal):
         known = ", ".join(f"jb.{kind.__name__}()" for kind in _PAIRS)
         raise ValueError(f"family is {family!r}, which has no conjugate prior: use one of {known}")
+    if family.is_conditional:
+        raise ValueError("conjugate updates read no trials from a column: give trials as a number")
     return _PAIRS[parent]
 
 
