@@ -56,9 +56,7 @@ def recursions(model, data, device):
         "posterior": chains.posterior(chain, stream),
         "alpha": chains.log_alpha(chain, stream),
         "viterbi": (path, terms.sum()),
-        "simulated": chains.simulate(
-            KEY, chain.initial, chain.transition, stream.steps.first, device
-        ),
+        "simulated": model.draw_labels(KEY, stream.steps.first, data.inputs, device),
     }
 
 

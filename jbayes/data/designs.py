@@ -85,14 +85,15 @@ def with_designs(model: Any, data: Dataset, x: Any, masks: Masks) -> tuple[Any, 
 def _design(
     xp: Any, plan: Plan, sequential: bool, data: Dataset, basis: Basis | None
 ) -> tuple[Explained, Basis | None]:
-    raw, (time, counted) = data.x, _positions(xp, data, sequential)
+    raw, (time, weights) = data.x, _positions(xp, data, sequential)
     dtype, past = float_type(raw), []
     for lag in range(1, plan.lags + 1):
         earlier = plan.scale.forward(xp, xp.roll(raw.y, lag, axis=int(data.padded)))
         past.append(xp.where(trailing(time >= lag, earlier), earlier, np.nan))
-    rows, needed = assembled(xp, plan, raw, past, counted & xp.where(time == 0, *plan.rows))
+    rows, needed = assembled(xp, plan, raw, past, (weights != 0) & xp.where(time == 0, *plan.rows))
     if plan.freedom is not None:
-        rows, basis = _in_basis(xp, rows, needed, basis, plan.freedom, np.finfo(dtype).eps)
+        weights = xp.where(needed, weights, 0)
+        rows, basis = _in_basis(xp, rows, weights, basis, plan.freedom, np.finfo(dtype).eps)
     return jax.tree.map(lambda leaf: leaf.astype(dtype, copy=False), rows), basis
 
 
@@ -107,7 +108,7 @@ def _on_device(plan: Plan, sequential: bool, data: Dataset, basis: Any) -> tuple
 
 
 def _positions(xp: Any, data: Dataset, sequential: bool) -> tuple[Array, Array]:
-    """Each row's place in its sequence, and whether it counts. A mixture has one sequence."""
+    """Each row's place in its sequence, and its weight. A mixture has one sequence."""
     index = xp.arange(data.size, dtype=np.int32).reshape(data.shape)
     unit, time = index // data.period, index % data.period
     if data.is_ragged:
@@ -115,9 +116,8 @@ def _positions(xp: Any, data: Dataset, sequential: bool) -> tuple[Array, Array]:
         unit = xp.minimum(xp.searchsorted(ends, index, side="right"), len(ends) - 1)
         time = index - (ends - data.lengths)[unit]
     counted = time < (data.period if data.lengths is None else data.lengths[unit])
-    if data.weight is not None:
-        counted &= data.weight[unit] != 0
-    return time if sequential else index, counted
+    weights = counted if data.weight is None else xp.where(counted, data.weight[unit], 0)
+    return time if sequential else index, weights.astype(np.float32)
 
 
 def assembled(
@@ -165,9 +165,10 @@ def zeroed(xp: Any, rows: Explained, wanted: Array) -> Explained:
 
 
 def _in_basis(
-    xp: Any, rows: Explained, needed: Array, basis: Basis | None, freedom: Freedom, eps: float
+    xp: Any, rows: Explained, weights: Array, basis: Basis | None, freedom: Freedom, eps: float
 ) -> tuple[Explained, Basis]:
     """A `basis` that is given is kept, so that all batches of a stream share one."""
+    needed = weights != 0
     wanted = needed if rows.y is None else rows.known.reshape(needed.shape)
     inputs = xp.zeros((*needed.shape, 0)) if rows.inputs is None else rows.inputs
     if basis is None:
@@ -178,7 +179,8 @@ def _in_basis(
     if rows.inputs is not None:
         rows = rows._replace(inputs=basis.standard(xp, inputs))
     if basis.survey:
-        basis = basis.measured(xp, *map(_constant, (inputs, rows.inputs)), needed, freedom.rotates)
+        flat = (_constant(each).reshape(needed.size, -1) for each in (inputs, rows.inputs))
+        basis = basis.measured(xp, *flat, _constant(weights).ravel(), freedom.rotates)
     offset = None if rows.offset is None else rows.offset - basis.level
     return zeroed(xp, rows._replace(offset=offset), wanted), basis
 

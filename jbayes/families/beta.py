@@ -40,7 +40,8 @@ class Beta(Concentrated):
     @property
     def _shapes(self) -> Array:
         """a, b and their sum."""
-        return jnp.stack([share * self.precision for share in (self.mean, 1 - self.mean, 1)])
+        shares = self.mean, 1 - self.mean, jnp.ones_like(self.mean)
+        return jnp.stack([share * self.precision for share in shares])
 
     def cell_statistics(self, x: Array) -> tuple:
         """1, logit x - logit mean, and the divergence of Bernoulli(x) from Bernoulli(mean)."""

@@ -145,9 +145,8 @@ class Linear(Parameterized):
         return self.stacked(rules.fixed) | self.stacked(self.idle())
 
     def swing(self, step: Array) -> Array:
-        """The most that a step changes the predictor of any row."""
-        reach = jnp.append(1, self.survey.reach if self.survey else step.ravel()[:0])
-        return (abs(step) * leading(reach.astype(step.dtype), step)).sum(axis=-1)
+        """About the most that a step changes the predictor of any row."""
+        return self.survey.swing(step) if self.survey else abs(step[..., 0])
 
     def moved(self, step: Array) -> Self:
         intercept, slopes = self.intercept + step[..., 0], self.coefficients + step[..., 1:]
@@ -161,8 +160,10 @@ class Linear(Parameterized):
         """
         if not (survey := self.survey):
             return self
-        slopes, pivots, events = self.coefficients, pivots[..., 1:], events[..., None]
-        flat = (pivots < 0.01 * jnp.minimum(events, 1)) & (pivots * slopes**2 < 1)
+        slopes, events = self.coefficients, events[..., None]
+        slight = pivots < 0.01 * jnp.minimum(events, 1)
+        # If even the intercept is flat, no row is left in doubt.
+        flat = slight[..., :1] | (slight[..., 1:] & (pivots[..., 1:] * slopes**2 < 1))
         flat &= (abs(slopes) * leading(survey.reach, slopes) > 5) & (events > 0.02)
         effects = abs(product(jnp, slopes, self.basis.whitener.T)) * leading(survey.spread, slopes)
         effects = jnp.where(flat & ~self.held(rules)[..., 1:], effects, 0)

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jbayes.numerics.arrays import leading, matmul
+from jbayes.numerics.logspace import divide
 
 #: The most rows from which a basis is drawn. Any basis is exact, so they only have to be typical.
 SAMPLE_ROWS = 2048
@@ -39,7 +40,7 @@ class Fault(enum.IntEnum):
 
 
 class Survey(NamedTuple):
-    """What a fit knows of each input. All but `probe` are `(P,)`."""
+    """What a fit knows of each input. All but `probe` and `moments` are `(P,)`."""
 
     mean: Array
     spread: Array
@@ -50,6 +51,8 @@ class Survey(NamedTuple):
     slack: Array
     #: The largest size of each coordinate.
     reach: Array
+    #: The weighted sums of the products of 1 and the coordinates, `(P + 1, P + 1)`.
+    moments: Array
     #: Whether the last M-step found that the input separates the outcomes.
     diverging: Array
 
@@ -57,6 +60,18 @@ class Survey(NamedTuple):
     def aliased(self) -> Array:
         """Whether an input adds nothing to the intercept and those before it."""
         return self.leftover <= self.slack
+
+    def swing(self, step: Array) -> Array:
+        """About the most that a step, `(..., P + 1)`, changes the predictor of any row.
+
+        Without outliers it is the same in every basis, so every route takes the same steps.
+        """
+        moments = divide(self.moments, self.moments[0, 0])
+        mean = matmul(step, moments[0])
+        variance = (product(jnp, step, moments) * step).sum(axis=-1) - mean**2
+        bound = matmul(abs(step), jnp.append(1, self.reach).astype(step.dtype))
+        usual = abs(mean) + 4 * jnp.sqrt(jnp.maximum(variance, 0))
+        return jnp.where((self.leftover.max() < 8) & (usual < jnp.inf), usual, bound)
 
     def faults(self, diverging: Array) -> Array:
         """A `Fault` for each input. All that take part in a dependence are collinear."""
@@ -83,19 +98,16 @@ class Basis(NamedTuple):
         gaps = z if self.root is None else product(xp, z, self.root)
         return gaps + leading(self.center, z)
 
-    def measured(self, xp: Any, inputs: Array, z: Array, wanted: Array, rotates: bool) -> "Basis":
-        """With its survey extended to the `wanted` rows."""
-
-        def largest(values: Array, before: Array) -> Array:
-            sizes = xp.where(wanted[..., None], abs(values), 0).reshape(-1, len(before))
-            return xp.maximum(sizes.max(axis=0), before)
-
-        survey = self.survey
-        leftover = reach = largest(z, survey.reach)
+    def measured(self, xp: Any, inputs: Array, z: Array, weights: Array, rotates: bool) -> "Basis":
+        """With its survey extended to the rows that have weight. All arrays are `(N, ...)`."""
+        survey, wanted = self.survey, weights[:, None] > 0
+        z = xp.concatenate([wanted, xp.where(wanted, z, 0)], axis=1, dtype=z.dtype)
+        leftover = reach = xp.maximum(abs(z).max(axis=0)[1:], survey.reach)
         if not rotates:
-            left = product(xp, inputs - leading(survey.mean, inputs), survey.probe)
-            leftover = largest(left, survey.leftover)
-        return self._replace(survey=survey._replace(leftover=leftover, reach=reach))
+            left = product(xp, inputs - survey.mean[None], survey.probe)
+            leftover = xp.maximum(xp.where(wanted, abs(left), 0).max(axis=0), survey.leftover)
+        moments = survey.moments + product(xp, (weights[:, None] * z).T, z)
+        return self._replace(survey=survey._replace(leftover=leftover, reach=reach, moments=moments))
 
 
 def product(xp: Any, left: Array, right: Array) -> Array:
@@ -115,7 +127,8 @@ def basis_of(xp: Any, sample: Array, offsets: Array, freedom: Freedom, eps: floa
     triangle, suspect = _factor(xp, (sample - mean[None]) / scale[None], tolerance * (spread > 0))
     root, probe = triangle * scale[None], xp.linalg.inv(triangle) / scale[:, None]
     slack = xp.where(suspect & freedom.must_differ, 8 * tolerance * (spread > 0), -1)
-    survey = Survey(mean, spread, probe, 0 * mean, slack, 0 * mean, xp.zeros_like(suspect))
+    moments, none = xp.zeros((len(mean) + 1,) * 2, mean.dtype), xp.zeros_like(mean)
+    survey = Survey(mean, spread, probe, none, slack, none, moments, none > 0)
     if freedom.rotates:
         return Basis(mean, level, probe, root, survey)
     center = mean * freedom.shifts

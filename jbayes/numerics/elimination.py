@@ -1,8 +1,10 @@
 """Newton's step for a concave function that may be flat in some directions."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jbayes.numerics.arrays import einsum
 from jbayes.numerics.covariances import diagonal
 
 #: Curvatures and gains below this many nats are not worth following.
@@ -43,16 +45,13 @@ def tied_step(
     """`newton_step` for arrays `(K, E, M, ...)` in which `tied` entries move as one along K."""
     k, blocks, size = slope.shape
     owner = jnp.where(tied, tied.argmax(axis=0)[None], jnp.arange(k)[:, None, None])
-    place = owner * size + jnp.arange(size)[None, None]
-    block = jnp.arange(blocks)[None, :, None]
-
-    def joined(values: Array) -> Array:
-        return values.swapaxes(0, 1).reshape(blocks, -1)
-
-    pulls = jnp.zeros_like(joined(slope)).at[block, place].add(slope)
-    bends = jnp.zeros((*pulls.shape, k * size), slope.dtype)
-    bends = bends.at[block[..., None], place[..., None], place[..., None, :]].add(
-        jnp.broadcast_to(curvature, (*slope.shape, size))
+    follows = jax.nn.one_hot(owner, k, dtype=slope.dtype)
+    curvature = jnp.broadcast_to(curvature, (*slope.shape, size))
+    bends = einsum("keia,keij,kejb->eaibj", follows, curvature, follows)
+    pulls = einsum("keia,kei->eai", follows, slope)
+    vectors = (each.reshape(blocks, -1) for each in (pulls, held.swapaxes(0, 1), at.swapaxes(0, 1)))
+    found = newton_step(bends.reshape(blocks, k * size, -1), *vectors)
+    step, pivots = (
+        jnp.take_along_axis(each.reshape(pulls.shape).swapaxes(0, 1), owner, 0) for each in found
     )
-    step, pivots = newton_step(bends, pulls, joined(held), joined(at))
-    return step[block, place], pivots[block, place]
+    return step, pivots
