@@ -51,6 +51,13 @@ def with_responses(x: Any, y: Any) -> Any:
     return jax.tree.map(of_part, x, y, is_leaf=_is_explained)
 
 
+def without_inputs(x: Any) -> Any:
+    def of_part(own: Any) -> Any:
+        return own._replace(inputs=None) if _is_explained(own) else own
+
+    return jax.tree.map(of_part, x, is_leaf=_is_explained)
+
+
 def _paths(family: Any, prefix: str) -> list[str]:
     return [f"{prefix}.{path}".strip(".") for path in family.ends()]
 

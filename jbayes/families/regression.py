@@ -223,8 +223,14 @@ class Regression(Linear, Family):
 
     def spikes(self, counts: Array, rules: Rules) -> tuple[Array, Array]:
         if rules.sample or not self.family.writes("spikes"):
-            return super().spikes(counts, rules)
-        return self.typical.spikes(counts, rules.under("family"))
+            collapsed, credit = super().spikes(counts, rules)
+        else:
+            collapsed, credit = self.typical.spikes(counts, rules.under("family"))
+        if self.discrete or not self._has_terms:
+            return collapsed, credit
+        units = self.units_under(rules)["intercept"]
+        lucky, gains = regression_starts.chance_fits(units, counts, self.coefficients.shape[-1])
+        return collapsed | lucky, credit + jnp.where(lucky & ~collapsed, gains, 0).sum()
 
     # The response is the family's to read.
 

@@ -10,6 +10,7 @@ from jbayes.families.links import IDENTITY, LOGIT
 from jbayes.fast.designs import Slopes
 from jbayes.numerics.arrays import by_column, matmul, rows_last
 from jbayes.numerics.elimination import newton_step
+from jbayes.numerics.logspace import divide
 from jbayes.numerics.moments import column_moments, standard_scores
 
 #: The most products of a residual and an input that k-means sees.
@@ -45,7 +46,8 @@ def scaled_to(regression: Any, x: Explained, weights: Array) -> Any:
 def coordinates(regression: Any, x: Explained, weights: Array) -> Array:
     """Each response, its residual from one regression of all rows, and that times each input.
 
-    Parallel lines differ in the residual, and lines that cross differ in the products.
+    Parallel lines differ in the residual, and lines that cross differ in the products. Both are
+    drawn in, or a few large residuals would get clusters to themselves.
     """
     levels = standard_scores(_on_link_scale(regression, x), weights)
     if x.inputs is not None:
@@ -56,7 +58,7 @@ def coordinates(regression: Any, x: Explained, weights: Array) -> Array:
         gaps = standard_scores(levels - matmul(x.inputs, fitted[:, 1:].T), weights)
         products = by_column(gaps[:, :, None] * x.inputs[:, None])
         products = products[:, :: products.shape[1] // (_MOST_PRODUCTS + 1) + 1]
-        levels = jnp.hstack([levels / 2, gaps, 1.5 * jnp.tanh(products)])
+        levels = jnp.hstack([levels / 4, gaps / 4 + jnp.tanh(2 * gaps), jnp.sign(products)])
     return jnp.where(by_column(x.known) > 0, levels, 0)
 
 
@@ -81,3 +83,14 @@ def as_fine_as_residuals(regression: Any, x: Explained, present: Array) -> Array
     rounding = 64 * jnp.finfo(values.dtype).eps * (abs(mean) + 3 * jnp.sqrt(variance))
     shrunk = (values - mean[None]) * jnp.clip(rounding / gap, 0.1, 16)[None]
     return regression.scale.inverse(shrunk)
+
+
+def chance_fits(spreads: Array, counts: Array, terms: int) -> tuple[Array, Array]:
+    """The components that are very narrow about a handful of rows, and what they gain by that.
+
+    Among many rows, a few more than there are terms will lie near one plane by chance.
+    """
+    logs = jnp.log(by_column(spreads))
+    narrowness = divide(matmul(counts, logs), counts.sum())[None] - logs
+    lucky = (counts < 2 * terms + 8) & (narrowness.max(axis=1) > 2)
+    return lucky, counts * jnp.maximum(narrowness, 0).sum(axis=1)

@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from jbayes.data.dataset import Dataset
 from jbayes.families import Family
+from jbayes.families.conditional import without_inputs
 from jbayes.families.m_step import started_on
 from jbayes.families.probing import are_free
 from jbayes.families.rules import Rules
@@ -95,6 +96,11 @@ def is_sphered(family: Family, index: Any) -> Any:
     return 1 < sum(widths) <= views.MOST_SPHERED and (index >= 3) & (index % 2 == 1)
 
 
+def _is_plain(index: Array) -> Array:
+    """Whether this start ignores the inputs. Lags can explain away the levels of slow regimes."""
+    return (index % 10 == 3) | (index % 10 == 5)
+
+
 class _Uniforms(NamedTuple):
     """The random numbers of one start."""
 
@@ -126,7 +132,8 @@ class Starts(NamedTuple):
 
         One call draws all their numbers, for each compiles slowly.
         """
-        k, columns = self.model.size, self._columns()
+        k, columns = self.model.size, self._columns(self.excerpt.x)
+        plain = self._without_inputs(columns)
         entries = sum(value.size for value in self.neutral.family.values().values())
         inner = parts.uniforms_needed(self.neutral.family, k)
         sizes = [len(columns), math.prod(trials_shape(k)), k * k + 1, entries, inner]
@@ -134,13 +141,21 @@ class Starts(NamedTuple):
 
         def one(own: tuple[Array, Array]) -> Array:
             stretch, seeds, *others = jnp.split(own[1], np.cumsum(sizes[:-1]))
-            return self._start(own[0], _Uniforms(stretch, seeds.reshape(k, -1), *others), columns)
+            seen = columns if plain is None else jnp.where(_is_plain(own[0]), plain, columns)
+            return self._start(own[0], _Uniforms(stretch, seeds.reshape(k, -1), *others), seen)
 
         together = self.device.fits_at_once(k * columns.size) if self.device.wide else 1
         return map_in_groups(one, (first + jnp.arange(count), uniforms), together)
 
-    def _columns(self) -> Array:
-        points = self.neutral.family.coordinates(self.excerpt.x, self.excerpt.weight)
+    def _without_inputs(self, columns: Array) -> Array | None:
+        """A regression's responses alone, shaped like its `columns`, if there is one."""
+        if not self.neutral.family.is_conditional:
+            return None
+        plain = self._columns(without_inputs(self.excerpt.x))
+        return jnp.pad(plain, ((0, len(columns) - len(plain)), (0, 0)))
+
+    def _columns(self, x: Any) -> Array:
+        points = self.neutral.family.coordinates(x, self.excerpt.weight)
         typical = 0 if self.data.complete else column_moments(points, self.excerpt.weight)[0]
         return jnp.where(jnp.isnan(points), typical, points).T
 
