@@ -96,9 +96,14 @@ def is_sphered(family: Family, index: Any) -> Any:
     return 1 < sum(widths) <= views.MOST_SPHERED and (index >= 3) & (index % 2 == 1)
 
 
-def _is_plain(index: Array) -> Array:
-    """Whether this start ignores the inputs. Lags can explain away the levels of slow regimes."""
-    return (index % 10 == 3) | (index % 10 == 5)
+def _varied(index: Array, uniform: Array, columns: Array, plain: Array) -> Array:
+    """The coordinates that a regression's start with this number sees.
+
+    Some see the `plain` responses, since lags can explain away the levels of slow regimes. Some see
+    other rows than their own, since EM parts crossing lines best from a random partition.
+    """
+    shift = jnp.where(index % 5 == 4, (0.1 + 0.8 * uniform) * columns.shape[1], 0).astype(int)
+    return jnp.where((index % 10 == 3) | (index % 10 == 5), plain, jnp.roll(columns, shift, axis=1))
 
 
 class _Uniforms(NamedTuple):
@@ -141,7 +146,7 @@ class Starts(NamedTuple):
 
         def one(own: tuple[Array, Array]) -> Array:
             stretch, seeds, *others = jnp.split(own[1], np.cumsum(sizes[:-1]))
-            seen = columns if plain is None else jnp.where(_is_plain(own[0]), plain, columns)
+            seen = columns if plain is None else _varied(own[0], stretch[0], columns, plain)
             return self._start(own[0], _Uniforms(stretch, seeds.reshape(k, -1), *others), seen)
 
         together = self.device.fits_at_once(k * columns.size) if self.device.wide else 1
