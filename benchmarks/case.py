@@ -16,6 +16,7 @@ LIBRARIES = (
     "bkmeans",
     "faiss",
     "stepmix",
+    "statsmodels",
     "numba",
     "torch",
     "numpy",

@@ -107,7 +107,9 @@ class Basis(NamedTuple):
             left = product(xp, inputs - survey.mean[None], survey.probe)
             leftover = xp.maximum(xp.where(wanted, abs(left), 0).max(axis=0), survey.leftover)
         moments = survey.moments + product(xp, (weights[:, None] * z).T, z)
-        return self._replace(survey=survey._replace(leftover=leftover, reach=reach, moments=moments))
+        return self._replace(
+            survey=survey._replace(leftover=leftover, reach=reach, moments=moments)
+        )
 
 
 def product(xp: Any, left: Array, right: Array) -> Array:
