@@ -110,7 +110,7 @@ def _on_device(plan: Plan, sequential: bool, data: Dataset, basis: Any) -> tuple
 def _positions(xp: Any, data: Dataset, sequential: bool) -> tuple[Array, Array]:
     """Each row's place in its sequence, and its weight. A mixture has one sequence."""
     index = xp.arange(data.size, dtype=np.int32).reshape(data.shape)
-    unit, time = index // data.period, index % data.period
+    unit, time = divmod(index, data.period) if data.stretches > 1 else (0 * index, index)
     if data.is_ragged:
         ends = xp.cumsum(data.lengths)
         unit = xp.minimum(xp.searchsorted(ends, index, side="right"), len(ends) - 1)
@@ -145,10 +145,18 @@ def assembled(
         known = known & ok
     columns = [c if c.ndim > needed.ndim else c[..., None] for c in (*raw.inputs, *past)]
     wide = np.float64 if xp is np else float_type(raw)
-    inputs = xp.concatenate(columns, axis=-1, dtype=wide) if columns else None
+    inputs = _side_by_side(xp, columns, wide) if columns else None
     trials = None if raw.trials is None else xp.where(xp.isfinite(raw.trials), raw.trials, 0)
     rows = Explained(raw.y, inputs, like_y(raw.offset), like_y(trials), like_y(known))
     return rows, needed & lagged
+
+
+def _side_by_side(xp: Any, columns: list[Array], dtype: Any) -> Array:
+    """NumPy works through narrow rows several times faster if each column lies in one piece."""
+    if xp is jnp:
+        return jnp.concatenate(columns, axis=-1, dtype=dtype)
+    shape = sum(each.shape[-1] for each in columns), *columns[0].shape[:-1]
+    return xp.concatenate(columns, axis=-1, out=np.moveaxis(np.empty(shape, dtype), 0, -1))
 
 
 def _remedy(raw: Explained) -> str:
@@ -172,7 +180,8 @@ def _in_basis(
     wanted = needed if rows.y is None else rows.known.reshape(needed.shape)
     inputs = xp.zeros((*needed.shape, 0)) if rows.inputs is None else rows.inputs
     if basis is None:
-        places = xp.unravel_index(_spread_over(xp, needed.ravel()), needed.shape)
+        pick = _spread_over if freedom.fits else _a_few_of
+        places = xp.unravel_index(pick(xp, needed.ravel()), needed.shape)
         offsets = xp.zeros(1) if rows.offset is None else rows.offset[places]
         sample = (xp.nan_to_num(cells, posinf=0, neginf=0) for cells in (inputs[places], offsets))
         basis = basis_of(xp, *map(_constant, sample), freedom, eps)
@@ -187,6 +196,12 @@ def _in_basis(
 
 def _constant(array: Any) -> Any:
     return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
+
+
+def _a_few_of(xp: Any, wanted: Array) -> Array:
+    """Enough rows for a median."""
+    rows = xp.asarray(np.arange(1, 30, 2) * len(wanted) // 30)
+    return xp.where(wanted[rows], rows, wanted.argmax())
 
 
 def _spread_over(xp: Any, wanted: Array) -> Array:

@@ -15,11 +15,15 @@ from jbayes.families.conditional import Explained, by_row
 from jbayes.families.elementwise import Elementwise
 from jbayes.families.linear import safe_share
 from jbayes.families.links import IDENTITY, LOGIT
+from jbayes.families.multivariate import MultivariateNormal
+from jbayes.families.normal import Normal
 from jbayes.families.rules import Rules
+from jbayes.fast import least_squares
 from jbayes.fast.designs import Slopes
 from jbayes.fast.route import Kernel, Route, each_component
 from jbayes.numerics import covariances
 from jbayes.numerics.arrays import add_up, by_column, einsum, matmul, rows_first, take
+from jbayes.numerics.constraints import COVARIANCE
 from jbayes.numerics.elimination import newton_step, tied_step
 from jbayes.numerics.logspace import weighted
 from jbayes.numerics.moments import Moments
@@ -50,19 +54,46 @@ def serves(regression: Any) -> bool:
 
 
 def kernel(regression: Any, route: Route) -> Kernel:
-    family = regression.family
+    family, stored = regression.family, route.device.stored
     make = _cellwise if _is_cellwise(family) else _correlated if _is_correlated(family) else None
     score_all, gather_all = make(regression, route) if make else (_row_by_row(regression), None)
 
     def score(block: Explained) -> Array:
-        return jnp.where(block.known.reshape(1, -1) > 0, score_all(block), 0)
+        return stored(jnp.where(block.known.reshape(1, -1) > 0, score_all(block), 0))
 
     def gather(block: Explained, weights: Array) -> Sums:
         assert gather_all is not None
-        pulls, bends, *rest = gather_all(block, weights * block.known.reshape(1, -1))
+        pulls, bends, *rest = gather_all(block, stored(weights * block.known.reshape(1, -1)))
         return Sums(Slopes.of(pulls, bends, block.inputs), *rest)
 
-    return Kernel(score, gather)
+    exact, (k, *_, terms) = Kernel(score, gather), regression.coefficients.shape
+    normal = isinstance(family, Normal | MultivariateNormal) and serves(regression)
+    worthwhile = least_squares.is_worthwhile(k, terms, regression.intercept[0].size)
+    if normal and worthwhile and route.expands and route.complete:
+        return _with_shared_products(regression, exact, route)
+    return exact
+
+
+def _with_shared_products(regression: Any, exact: Kernel, route: Route) -> Kernel:
+    def as_sums(slopes: Slopes, scatter: Array) -> Sums:
+        mass, first = slopes.curvature[:, 0, 0, 0], slopes.slope[..., 0]
+        if _is_correlated(regression.family):
+            return Sums(slopes, None, Moments(mass, first, scatter))
+        mass = jnp.broadcast_to(mass[:, None], first.shape)
+        return Sums(slopes, None, Moments(mass, first, covariances.diagonal(scatter)))
+
+    whitener = _whitener(regression)
+    weights = regression.stacked(regression.values(), 0.0).reshape(*whitener.shape[:2], -1)
+    return least_squares.kernel(weights, whitener, exact, as_sums, route.device)
+
+
+def _whitener(regression: Any) -> Array:
+    """`(K, D, D)`: what gives the residuals of a location unit spread and no correlation."""
+    spreads = by_column(regression.units()["intercept"])
+    if not _is_correlated(regression.family):
+        return covariances.from_diagonal(1 / spreads)
+    matrices = next(p.value for p in regression.parameters().values() if p.constraint is COVARIANCE)
+    return jnp.broadcast_to(covariances.whitener(matrices), (*spreads.shape, spreads.shape[1]))
 
 
 def _row_by_row(regression: Any) -> Callable:
@@ -101,7 +132,9 @@ def _cellwise(regression: Any, route: Route) -> tuple[Callable, Callable]:
                 cell = component.replace(**{regression.leading: link.inverse(eta)})
                 return function(cell, y, seen, eta, *weights)
 
-            return typical.for_each(one, route)(block, regression.predictor(block), *weights)
+            return typical.for_each(one, route)(
+                block, route.device.stored(regression.predictor(block)), *weights
+            )
 
         return run
 
@@ -124,11 +157,11 @@ def _correlated(regression: Any, route: Route) -> tuple[Callable, Callable]:
 
     def on_block(function: Callable) -> Callable:
         def run(block: Explained, *weights: Array) -> Any:
-            def one(values: dict, eta: Array, *weights: Array) -> Any:
-                return function(centred.with_values(take(values, None)), block.y - eta, *weights)
+            def one(values: dict, gaps: Array, *weights: Array) -> Any:
+                return function(centred.with_values(take(values, None)), gaps, *weights)
 
             entries = centred.width(route) * block.y.shape[-1]
-            arrays = own, regression.predictor(block), *weights
+            arrays = own, route.device.stored(block.y[None] - regression.predictor(block)), *weights
             return each_component(one, arrays, entries, route.device)
 
         return run
@@ -204,13 +237,11 @@ def _least_squares(regression: Any, sums: Sums, rules: Rules) -> tuple[Any, Arra
 
 def _in_nats(regression: Any, slopes: Slopes, rules: Rules) -> Slopes:
     """Sums of least squares times the precision. It matters only to entries that are held."""
-    typical, (slope, curvature) = regression.typical, slopes
-    precision = by_column(regression.units()["intercept"]) ** -2
-    axes = typical.location_axes().get(regression.leading)
-    if axes is None or not {"intercept", "coefficients"} & (rules.fixed | rules.tied).keys():
+    (slope, curvature), masked = slopes, (rules.fixed | rules.tied).keys()
+    if not (_is_correlated(regression.family) and masked & {"intercept", "coefficients"}):
+        precision = by_column(regression.units()["intercept"]) ** -2
         return Slopes(slope * precision[..., None], curvature * precision[..., None, None])
-    factor = axes / jnp.sqrt(precision)[..., None]
-    whitener = covariances.whitener(matmul(factor, factor.mT))
+    whitener = _whitener(regression)
     precision, size = matmul(whitener.mT, whitener), slope[0].size
     curvature = einsum("kde,kij->kdiej", precision, curvature[:, 0]).reshape(-1, 1, size, size)
     return Slopes(matmul(precision, slope).reshape(-1, 1, size), curvature)

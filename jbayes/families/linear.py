@@ -16,9 +16,6 @@ from jbayes.numerics.parameters import Parameterized
 from jbayes.numerics.struct import static
 from jbayes.tables.cells import as_levels
 
-#: Up to this many inputs, a product that is written out as a sum fuses with what reads it.
-_FEW = 4
-
 
 class Linear(Parameterized):
     """A linear predictor. Inside a verb it has a `basis`, and its parameters are in that."""
@@ -62,14 +59,10 @@ class Linear(Parameterized):
 
     def at_inputs(self, z: Array | None) -> Array:
         """The predictor for a block of inputs `(P, n)`. The rows' axis comes last."""
-        level = self.intercept[..., None]
         if z is None:
-            return level
-        if len(z) > _FEW:
-            flat = matmul(self.coefficients.reshape(-1, len(z)), z)
-            return level + flat.reshape(*self.intercept.shape, -1)
-        terms = (self.coefficients[..., p, None] * leading(z[p], level) for p in range(len(z)))
-        return sum(terms, level)
+            return self.intercept[..., None]
+        products = matmul(self.coefficients.reshape(-1, len(z)), z)
+        return self.intercept[..., None] + products.reshape(*self.intercept.shape, -1)
 
     # Between the caller's units and a basis. Concrete values are converted in float64.
 

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jbayes.fast.devices import Device
 from jbayes.fast.route import Layout, Route, choose_layout
 from jbayes.numerics.arrays import ceiling, leading
+from jbayes.numerics.batching import anywhere
 from jbayes.numerics.logspace import log
 from jbayes.numerics.struct import Struct, static
 
@@ -67,10 +68,13 @@ class Chain(NamedTuple):
 
     def scorer(self) -> Callable[["Steps"], Array]:
         """Turns a block of steps into `(K, n)` log-emissions, with any `opening` in them."""
+
+        def opened(steps: Steps) -> Array:
+            logs = steps.if_any_first(lambda: self.opening.at(steps.opening)[1])
+            return score(steps.rows) + jnp.where(steps.first, logs, 0)
+
         score = self.emissions.scorer()
-        if self.opening is None:
-            return lambda steps: score(steps.rows)
-        return lambda s: score(s.rows) + jnp.where(s.first, self.opening.at(s.opening)[1], 0)
+        return (lambda steps: score(steps.rows)) if self.opening is None else opened
 
     def log_matrices(self, block: Any) -> Array:
         """`(K, K, n)` for what a block of steps brings, or `(K, K, 1)`."""
@@ -104,6 +108,12 @@ class Steps(NamedTuple):
     @property
     def live(self) -> Array:
         return self.flags & 4 > 0
+
+    def if_any_first[R](self, work: Callable[[], R]) -> R:
+        """`work()`, or zeros if no sequence starts in these steps."""
+        work = jax.jit(work)  # traced once, for its shapes and for the branch
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(work))
+        return lax.cond(anywhere(self.first & self.live), work, lambda: zeros)
 
     def counted(self, values: Array) -> Array:
         """`values` times each step's weight, and exactly 0 where a step does not count."""

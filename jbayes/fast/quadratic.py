@@ -23,7 +23,7 @@ def _center(mean: Array, variance: Array) -> Array:
     return lax.stop_gradient((closeness * mean).sum(axis=0) / closeness.sum(axis=0))[None]
 
 
-def _is_accurate(size_of_terms: Array) -> Array:
+def is_accurate(size_of_terms: Array) -> Array:
     """Whether terms of this size, `(K, D)`, cancel to within about 1e-5 a column in float32.
 
     A log-density takes the error of all columns together, but a variance that of its own alone.
@@ -56,7 +56,7 @@ def diagonal(mean: Array, variance: Array, exact: Kernel, route: Route) -> Kerne
         return Moments(jnp.broadcast_to(count, first.shape), first, second).shifted(offset)
 
     fast = Kernel(score if d > 2 else exact.score, gather)
-    return Choice(_is_accurate(2 * offset**2 / variance + 1), fast, exact, finish).kernel()
+    return Choice(is_accurate(2 * offset**2 / variance + 1), fast, exact, finish).kernel()
 
 
 def full(mean: Array, covariance: Array, exact: Kernel) -> Kernel:
@@ -106,4 +106,4 @@ def full(mean: Array, covariance: Array, exact: Kernel) -> Kernel:
             sums = sums[:, place]
             return Moments(sums[:, d, d], sums[:, :d, d], sums[:, :d, :d]).shifted(offset)
 
-    return Choice(_is_accurate(size_of_terms), Kernel(score, gather), exact, finish).kernel()
+    return Choice(is_accurate(size_of_terms), Kernel(score, gather), exact, finish).kernel()

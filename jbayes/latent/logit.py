@@ -6,23 +6,26 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jbayes.data.designs import Plan, assembled
 from jbayes.data.inputs import read_conditions, with_lag_terms
 from jbayes.families.linear import Linear, safe_share
 from jbayes.families.rules import Rules
 from jbayes.fast.designs import Slopes
-from jbayes.numerics.arrays import ArrayLike, is_traced, rows_first, rows_last
+from jbayes.fast.devices import CPU
+from jbayes.numerics.arrays import ArrayLike, add_up, is_traced, rows_first, rows_last
 from jbayes.numerics.constraints import LOG_ODDS, REAL
 from jbayes.numerics.elimination import newton_step
 from jbayes.numerics.host import as_data
-from jbayes.numerics.logspace import log, normalize
+from jbayes.numerics.logspace import log
 from jbayes.numerics.parameters import parameter
 from jbayes.numerics.struct import static
 from jbayes.tables.columns import as_column
 from jbayes.tables.frames import columns_of, is_table, pick
 from jbayes.verbs import verb
+
+_FEW = 16
 
 
 class Choices(NamedTuple):
@@ -87,9 +90,17 @@ class Logit(Linear):
 
     def at(self, z: Array) -> tuple[Array, Array]:
         """The probabilities for a block of inputs, `(P, n)`, and their logarithms."""
-        logits = jnp.moveaxis(self.at_inputs(z), -2, 0)
-        probs, total = normalize(logits)
-        return jnp.moveaxis(probs, 0, -2), jnp.moveaxis(logits - total[None], 0, -2)
+        # With the outcomes first, written out and stored, this is five times faster on a CPU.
+        intercept, slopes = (
+            jnp.moveaxis(self.intercept, -1, 0),
+            jnp.moveaxis(self.coefficients, -2, 0),
+        )
+        logits = CPU.stored(self.replace(intercept=intercept, coefficients=slopes).at_inputs(z))
+        logits -= CPU.peak(lax.stop_gradient(logits))[None]
+        odds = CPU.stored(jnp.exp(logits))
+        total = CPU.stored(add_up(odds, _FEW))[None]
+        probs, logs = odds * CPU.stored(1 / total), logits - CPU.stored(jnp.log(total))
+        return CPU.stored(jnp.moveaxis(probs, 0, -2)), jnp.moveaxis(logs, 0, -2)
 
     # The baseline.
 
@@ -134,17 +145,17 @@ class Logit(Linear):
 
     # The M-step: one Newton step, shortened so that it cannot lose.
 
-    def gather(self, z: Array, counts: Array) -> Choices:
-        """From a block of inputs, and the expected `counts` of the outcomes in each of its rows."""
-        probs, rows = self.at(z)[0], counts.sum(axis=-2, keepdims=True)
-        expected = rows * probs
-        one, other = np.triu_indices(probs.shape[-2], 1)
-        pairs = expected[..., one, :] * probs[..., other, :]
-        return Choices(Slopes.of(counts - expected, pairs, z), expected.sum(axis=-1))
+    def gather(self, z: Array, counts: Array, rows: Array) -> Choices:
+        """From a block's inputs and expected `counts` of each outcome, which add up to `rows`."""
+        probs = self.at(z)[0]
+        expected = rows[..., None, :] * probs
+        return Choices(
+            Slopes.of_pairs(counts - expected, expected, probs, z), expected.sum(axis=-1)
+        )
 
     def no_choices(self) -> Choices:
         z = jnp.zeros((self.coefficients.shape[-1], 1), self.intercept.dtype)
-        shapes = jax.eval_shape(self.gather, z, self.intercept[..., None])
+        shapes = jax.eval_shape(self.gather, z, self.intercept[..., None], self.intercept[..., :1])
         return jax.tree.map(jnp.zeros_like, shapes)
 
     def maximize(self, choices: Choices, rules: Rules) -> Self:
@@ -154,20 +165,18 @@ class Logit(Linear):
             return self
         at = self.stacked(self.values() | {"intercept": LOG_ODDS.root(self.intercept)})
         flat = (array.reshape(*sources, -1) for array in (slope, self.held(rules), at))
-        step, pivots = (part.reshape(slope.shape) for part in newton_step(_joined(pairs, k), *flat))
+        step, pivots = (part.reshape(slope.shape) for part in newton_step(_joined(pairs), *flat))
         swing = self.swing(step[..., None, :, :] - step[..., None, :]).max(axis=(-2, -1))
         of_baseline = jnp.where(self._baseline(jnp), expected, 0).sum(axis=-1, keepdims=True)
         noted = self.noting_divergence(pivots, jnp.minimum(expected, of_baseline), rules)
         return noted.moved(safe_share(swing)[..., None, None] * step)
 
 
-def _joined(pairs: Array, k: int) -> Array:
+def _joined(pairs: Array) -> Array:
     """The curvature in all K M entries. Each pair of outcomes resists their difference."""
-    *sources, _, size, _ = pairs.shape
-    place = np.zeros((k, k), int)
-    place[np.triu_indices(k, 1)] = np.arange(k * (k - 1) // 2)
+    *sources, k, _, size, _ = pairs.shape
     eye = np.eye(k, dtype=bool).reshape(*[1] * len(sources), k, k, 1, 1)
-    between = jnp.where(eye, 0, pairs[..., place + place.T, :, :])
+    between = jnp.where(eye, 0, pairs)
     blocks = jnp.where(eye, between.sum(axis=-3, keepdims=True), -between)
     return blocks.swapaxes(-3, -2).reshape(*sources, k * size, k * size)
 

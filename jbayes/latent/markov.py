@@ -155,8 +155,7 @@ class HMM(Model):
 
             def of_chunk(steps: Steps, smoothed: Array, moves: Array) -> tuple:
                 shares = steps.counted(smoothed)
-                starts = jnp.where(steps.first, shares, 0)
-                law = model._gather_law(chain, steps, starts, moves)
+                law = model._gather_law(chain, steps, shares, moves)
                 return (
                     shares.sum(axis=1) if model.logits() else None,
                     law,
@@ -170,13 +169,16 @@ class HMM(Model):
 
         return expect
 
-    def _gather_law(self, chain: Chain, steps: Steps, starts: Array, moves: Array) -> dict:
+    def _gather_law(self, chain: Chain, steps: Steps, shares: Array, moves: Array) -> dict:
+        starts = jnp.where(steps.first, shares, 0)
         law = {"initial": starts.sum(axis=1), "transition": moves}
         if chain.varies:
-            law["transition"] = self.transition.gather(steps.transition, moves)
+            leaving = jnp.where(steps.last, 0, shares)
+            law["transition"] = self.transition.gather(steps.transition, moves, leaving)
         if chain.opening is None:
             return law
-        found = chain.opening.gather(steps.opening, starts)
+        rows = steps.opening, starts, starts.sum(axis=0)
+        found = steps.if_any_first(lambda: chain.opening.gather(*rows))
         if self.stationary:
             return law | {"transition": jax.tree.map(jnp.add, law["transition"], found)}
         return law | {"initial": found}

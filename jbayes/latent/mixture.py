@@ -71,7 +71,10 @@ class Mixture(Model):
                 posterior, log_probs = normalize(model._log_joint(scoring)(rows), device.peak)
                 shares = posterior * weights[None]
                 sums = gathering.gather(rows.x, shares)
-                law = {k: part.gather(rows.inputs[k], shares) for k, part in model.logits().items()}
+                law = {
+                    k: part.gather(rows.inputs[k], shares, weights)
+                    for k, part in model.logits().items()
+                }
                 return device.total(weighted(weights, log_probs)), shares.sum(axis=1), law, sums
 
             total, counts, law, sums = _sum_rows(of_block, data, route)

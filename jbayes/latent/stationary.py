@@ -49,7 +49,7 @@ class Settled(Struct):
         probs = by_reduction(self.transition.at(z)[0])
         return probs, log(probs)
 
-    def gather(self, z: Array, starts: Array) -> Choices:
+    def gather(self, z: Array, starts: Array, rows: Array) -> Choices:
         """What sequences that start by these `(K, n)` shares add to the transitions' statistics.
 
         The slope is exact. For the curvature, a start counts as half a move out of each state.
@@ -60,6 +60,5 @@ class Settled(Struct):
         stays = np.eye(len(probs), dtype=bool)[..., None]
         moves = jnp.where(stays, 0, probs)
         shares = jnp.where(stays, 1, divide(moves, moves.sum(axis=1, keepdims=True)))
-        one, other = np.triu_indices(len(probs), 1)
-        pairs = shares[:, one] * shares[:, other] * starts.sum(axis=0)[None, None] / 2
-        return Choices(Slopes.of(pulls, pairs, z), jnp.zeros_like(probs[..., 0]))
+        weighed = shares * rows[None, None] / 2
+        return Choices(Slopes.of_pairs(pulls, weighed, shares, z), jnp.zeros_like(probs[..., 0]))

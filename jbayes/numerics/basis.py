@@ -101,12 +101,14 @@ class Basis(NamedTuple):
     def measured(self, xp: Any, inputs: Array, z: Array, weights: Array, rotates: bool) -> "Basis":
         """With its survey extended to the rows that have weight. All arrays are `(N, ...)`."""
         survey, wanted = self.survey, weights[:, None] > 0
-        z = xp.concatenate([wanted, xp.where(wanted, z, 0)], axis=1, dtype=z.dtype)
-        leftover = reach = xp.maximum(abs(z).max(axis=0)[1:], survey.reach)
+        z = xp.where(wanted, z, 0)
+        leftover = reach = xp.maximum(abs(z).max(axis=0), survey.reach)
         if not rotates:
             left = product(xp, inputs - survey.mean[None], survey.probe)
             leftover = xp.maximum(xp.where(wanted, abs(left), 0).max(axis=0), survey.leftover)
-        moments = survey.moments + product(xp, (weights[:, None] * z).T, z)
+        weighted = weights[:, None] * z
+        sums, squares = weighted.sum(axis=0), product(xp, weighted.T, z)
+        moments = survey.moments + xp.block([[weights.sum(), sums], [sums[:, None], squares]])
         return self._replace(
             survey=survey._replace(leftover=leftover, reach=reach, moments=moments)
         )
@@ -114,7 +116,9 @@ class Basis(NamedTuple):
 
 def product(xp: Any, left: Array, right: Array) -> Array:
     """Along the last axis of `left`."""
-    return left @ right if xp is np else matmul(left, leading(right, left))
+    if xp is np:  # This way, columns that each lie in one piece stay so.
+        return np.moveaxis(np.tensordot(right.T, np.moveaxis(left, -1, 0), 1), 0, -1)  # type: ignore[return-value]
+    return matmul(left, leading(right, left))
 
 
 def basis_of(xp: Any, sample: Array, offsets: Array, freedom: Freedom, eps: float) -> Basis:
