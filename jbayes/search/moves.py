@@ -174,7 +174,7 @@ class Moves(NamedTuple):
             return Group(x, weights * rates[index], rates[index])
 
         def sides_of(index: Array) -> Array:
-            x, weights, _ = group(index)
+            x, weights, *_ = group(index)
             columns = self.model.family.coordinates(x, weights).T
             return cuts(columns, scores[index, drawn[index]], weights, self.model.sequential)
 
@@ -183,8 +183,12 @@ class Moves(NamedTuple):
             pair = jnp.stack([index % k, jnp.where(index < k, index, heirs[index % k])])
             known = 0 if rows.labels is None else rows.labels[drawn[index]] >= 0
             shares = divide(counts[pair], counts[pair].sum())
-            return self._offer(group(index), pair, shares, side, known)
+            own = group(index)
+            if foreseen is not None:
+                own = own._replace(evidence=_evidence(foreseen, scores, pair, drawn[index], own))
+            return self._offer(own, pair, shares, side, known)
 
+        foreseen = self._foreseen(posterior)
         sides = map_in_groups(sides_of, jnp.arange(k), together).astype(scores.dtype)
         ways = sides.shape[1]
         sides = jnp.concatenate([sides.reshape(-1, size), jnp.full((k, size), 0.5, sides.dtype)])
@@ -192,6 +196,16 @@ class Moves(NamedTuple):
         offers = map_in_groups(offer, (jnp.asarray(groups), sides), together)
         best = offers.gain[:-k].reshape(k, ways).argmax(axis=1) + ways * jnp.arange(k)
         return take(offers, best), take(offers, slice(-k, None))
+
+    def _foreseen(self, posterior: Array) -> Array | None:
+        """For a chain of regressions, about what the row before says of each row's state.
+
+        Lags tell of the state too. So one regression would seem to beat a mixture of two, unless
+        the two are given the chain's knowledge.
+        """
+        if not (self.model.sequential and self.model.family.is_conditional):
+            return None
+        return matmul(self.model.typical_law()["transition"].T, jnp.roll(posterior, 1, axis=1))
 
     def _offer(self, group: Group, chosen: Array, shares: Array, side: Array, known: Any) -> Offer:
         model, merges = self.model, chosen[0] != chosen[1]
@@ -243,6 +257,13 @@ class Moves(NamedTuple):
     def _changed(self, family_values: dict[str, Array], law: dict[str, Array]) -> Array:
         changes = prefixed(self.model.family_field, family_values) | law
         return self.rules.tie(reopened(self.model, _OPENING, self.held, changes)).as_vector()
+
+
+def _evidence(foreseen: Array, scores: Array, pair: Array, rows: Array, group: Group) -> Array:
+    """The log-likelihood of a group's `rows` under two components, with shares by row."""
+    shares = foreseen[pair][:, rows] + 1e-6
+    joint = scores[pair][:, rows] + jnp.log(shares / shares.sum(axis=0, keepdims=True))
+    return weighted(group.weights, normalize(joint)[1]).sum()
 
 
 def _heirs(log_joint: Array, posterior: Array) -> Array:

@@ -26,6 +26,8 @@ class Group(NamedTuple):
     weights: Array
     #: How many rows of the data there are for each one drawn.
     rate: Array
+    #: Their log-likelihood under the two, if more is known of it than their mixture shows.
+    evidence: Any = None
 
 
 class Pair(NamedTuple):
@@ -77,6 +79,8 @@ class Regrouping(NamedTuple):
         rules, zero = self._rules_on_group(family), jnp.zeros((), shares.dtype)
         start = Pair(family, shares, zero, zero), zero
         pair, before = lax.fori_loop(0, jnp.where(merges, 2, _STEPS), step, start)
+        if self.group.evidence is not None:
+            before = jnp.where(merges, jnp.fmax(before, self.group.evidence), before)
         return pair, pair.evidence - before
 
     def _rules_on_group(self, family: Family) -> Rules:
