@@ -19,10 +19,18 @@ def reaches(model, x, value, restarts=50, **options):
     return fit
 
 
-@pytest.mark.parametrize(("k", "value"), [(2, -360.3690), (3, -356.8489), (4, -356.7337)])
+def all_reach(model, x, values):
+    """For 2, 3 and more components, which share one program."""
+    selection = jb.select(KEY, model, x, range(2, 2 + len(values)), restarts=50)
+    for fit, value in zip(selection.fits, values, strict=True):
+        assert fit.converged and fit.log_likelihood >= value - 0.01
+        close(fit.log_likelihood, oracles.log_likelihood(fit.model, x), 1e-6, 0.01)
+    return selection
+
+
 @pytest.mark.slow
-def test_earthquake_mixtures(k, value):
-    reaches(jb.Mixture(jb.Poisson(), k), QUAKES, value)
+def test_earthquake_mixtures():
+    all_reach(jb.Mixture(jb.Poisson()), QUAKES, [-360.3690, -356.8489, -356.7337])
 
 
 @pytest.mark.parametrize(
@@ -34,11 +42,7 @@ def test_earthquake_mixtures(k, value):
 )
 @pytest.mark.slow
 def test_earthquake_chains(stationary, values, best):
-    model = jb.HMM(jb.Poisson(), stationary=stationary)
-    selection = jb.select(KEY, model, QUAKES, [2, 3, 4], restarts=50)
-    for fit, value in zip(selection.fits, values, strict=True):
-        assert fit.converged and fit.log_likelihood >= value - 0.01
-        close(fit.log_likelihood, oracles.log_likelihood(fit.model, QUAKES), 1e-6, 0.01)
+    selection = all_reach(jb.HMM(jb.Poisson(), stationary=stationary), QUAKES, values)
     assert selection.best.model.num_states == best
     assert "<- best" in repr(selection).splitlines()[best - 1]
     if not stationary:
@@ -100,21 +104,16 @@ def test_acidity(reference):
 
 
 @pytest.mark.parametrize(
-    ("name", "family", "k", "value"),
+    ("name", "family", "values"),
     [
-        ("carcinoma", jb.Bernoulli, 2, -317.2568),
-        ("carcinoma", jb.Categorical, 3, -293.705),
-        ("carcinoma", jb.Bernoulli, 4, -289.2858),
-        ("values", jb.Bernoulli, 2, -504.4677),
-        ("values", jb.Categorical, 3, -503.3011),
-        ("gss82", jb.Categorical, 2, -2783.268),
-        ("gss82", jb.Categorical, 3, -2754.545),
-        ("gss82", jb.Categorical, 4, -2746.621),
+        ("carcinoma", jb.Bernoulli, [-317.2568, -293.705, -289.2858]),
+        ("values", jb.Categorical, [-504.4677, -503.3011]),
+        ("gss82", jb.Categorical, [-2783.268, -2754.545, -2746.621]),
     ],
 )
 @pytest.mark.slow
-def test_latent_classes(reference, name, family, k, value):
-    reaches(jb.Mixture(family(), k), reference(name), value)
+def test_latent_classes(reference, name, family, values):
+    all_reach(jb.Mixture(family()), reference(name), values)
 
 
 @pytest.mark.slow

@@ -107,7 +107,7 @@ def jbayes(problem: Problem, verb: str, interface: str = "eager") -> Trial:
     return Trial(partial(run, model, jax.device_put(x)), named(_ANSWER))
 
 
-def dynamax(problem: Problem, verb: str) -> Trial:
+def dynamax(problem: Problem, verb: str, compiled: bool = True) -> Trial:
     """Its lags are made once, outside the timing. Its default fit has one start and 50 steps."""
     import jax
     from dynamax.hidden_markov_model import LinearAutoregressiveHMM
@@ -138,6 +138,7 @@ def dynamax(problem: Problem, verb: str) -> Trial:
         return float(score(em(50, params, y, past), y, past)), None
 
     past = jax.device_put(past)
+    em = em if compiled else em.__wrapped__
     if verb == "em":
         return Trial(partial(em, STEPS, start, y, past), lambda at: {_ANSWER: score(at, y, past)})
     return (
@@ -193,13 +194,17 @@ def _race(verb: str, make: Callable, **sizes: Any) -> Case:
     ours = [
         Entrant("jbayes", jbayes, {"verb": verb, "interface": w}, w * (w == "jit")) for w in ways
     ]
+    peers = [Entrant(peer.__name__, peer, {"verb": verb})]
+    if peer is dynamax and verb != "log_likelihood":
+        options = {"verb": verb, "compiled": False}
+        peers.append(Entrant("dynamax", peer, options, "without an outer jit", "aside"))
     details = "-".join(key * v if isinstance(v, bool) else f"{key}{v}" for key, v in sizes.items())
     return Case(
         f"{'best/inputs' if verb == 'fit' else f'inputs/{verb}'}/{make.__name__}-{details}".strip(
             "-"
         ),
         partial(make, **sizes),
-        [*ours, Entrant(peer.__name__, peer, {"verb": verb})],
+        [*ours, *peers],
         target=5,
         units=STEPS if verb == "em" else 1,
         searches=verb == "fit",

@@ -46,7 +46,7 @@ class Dataset(Struct):
         """All that has an entry for each row."""
         return self.x, self.labels, self.inputs
 
-    def with_rows(self, function: Callable[[Array], Array]) -> "Dataset":
+    def with_rows(self, function: Callable[[Any], Any]) -> "Dataset":
         x, labels, inputs = jax.tree.map(function, self.by_row)
         return self.replace(x=x, labels=labels, inputs=inputs)
 

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes.data.bases import Masks
 from jbayes.data.dataset import Dataset
-from jbayes.data.designs import Masks, with_designs
+from jbayes.data.designs import with_designs
 from jbayes.data.inputs import read_responses
 from jbayes.data.packing import Sequences
 from jbayes.families import Family

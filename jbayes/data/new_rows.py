@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jbayes.data.designs import Plan, assembled, zeroed
+from jbayes.data.bases import zeroed
+from jbayes.data.designs import Plan, assembled
 from jbayes.data.inputs import as_table, read_conditions, read_responses, with_lag_terms
 from jbayes.families import Family
 from jbayes.families.conditional import by_path

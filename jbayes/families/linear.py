@@ -24,12 +24,12 @@ class Linear(Parameterized):
     input_levels: tuple | None = static(default=None, kw_only=True)
     #: What each coefficient multiplies, along their last axis. A fit sets them.
     terms: tuple[str, ...] | None = static(default=None, kw_only=True)
-    basis: Any = dataclasses.field(default=None, init=False)
+    basis: Any = dataclasses.field(default=None, init=False, kw_only=True)
 
     if TYPE_CHECKING:  # Subclasses declare them, in the order of their constructors.
-        inputs: tuple[str, ...]
-        intercept: Any
-        coefficients: Any
+        inputs: tuple[str, ...] = static(default=(), kw_only=True)
+        intercept: Any = static(default=None, kw_only=True)
+        coefficients: Any = static(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         inputs = (self.inputs,) if isinstance(self.inputs, str) else tuple(self.inputs)
@@ -91,10 +91,12 @@ class Linear(Parameterized):
         basis = jax.tree.map(xp.asarray, basis)
         if basis.whitener is not None:
             slopes = product(xp, slopes, basis.whitener.T).astype(dtype)
+            if xp is np and np.array_equal(basis.whitener, basis.survey.probe):  # None is fixed.
+                slopes = _well_rounded(intercept - basis.level, slopes, basis)
         intercept = intercept - basis.level - _along(slopes, basis.center)
         return self.with_arrays(intercept, slopes, dtype).replace(basis=None)
 
-    def arrays(self, basis: Basis | None = None) -> tuple[Any, Any, Any]:
+    def arrays(self, basis: Basis | None = None) -> tuple:
         """The library to work in, and both parameters as it takes them."""
         given = self.intercept, self.coefficients
         if is_traced((given, basis)):
@@ -167,6 +169,24 @@ class Linear(Parameterized):
 
 def _along(slopes: Array, center: Array) -> Array:
     return (slopes * leading(center, slopes)).sum(axis=-1)
+
+
+def _well_rounded(level: Any, slopes: Any, basis: Any) -> Any:
+    """The slopes, with the last digits that leave the intercept least to lose by rounding.
+
+    An input far from 0 makes the intercept so large that its rounding would shift every row.
+    """
+    remoteness = abs(basis.center) / np.where(basis.survey.spread > 0, basis.survey.spread, np.inf)
+    if remoteness.max() < 1000:
+        return slopes
+    own = slopes[..., (p := remoteness.argmax())]
+    _, which, copies = np.unique(own, return_inverse=True, return_counts=True)
+    ulp = np.where(copies[which] > 1, 0, np.spacing(own))  # Tied ones have to stay the same.
+    nudges = ulp[..., None] * np.arange(256.0).reshape(*[1] * own.ndim, -1)
+    exact = np.nan_to_num(level - _along(slopes, basis.center), neginf=0)[..., None]
+    exact = exact - nudges * basis.center[p]
+    best = abs(exact - exact.astype(slopes.dtype)).argmin(axis=-1)
+    return (slopes + (ulp * best)[..., None] * (np.arange(len(remoteness)) == p)).astype(own.dtype)
 
 
 def safe_share(swing: Array) -> Array:

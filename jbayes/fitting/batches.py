@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jbayes.data.bases import Masks, raw_inputs, with_bases
 from jbayes.data.dataset import Dataset
-from jbayes.data.designs import Masks, raw_inputs, with_bases
 from jbayes.data.intake import Intake, padded
 from jbayes.families import Family
 from jbayes.fast.blocks import add_compensated

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jbayes.chain.forward import predict, update
+from jbayes.data.bases import zeroed
 from jbayes.data.dataset import Dataset
-from jbayes.data.designs import Plan, assembled, zeroed
+from jbayes.data.designs import Plan, assembled
 from jbayes.data.inputs import as_table, read_responses
 from jbayes.data.new_rows import conditions_of
 from jbayes.families.conditional import by_path, with_paths

@@ -108,7 +108,8 @@ class Logit(Linear):
         """A mask shaped like the intercept."""
         intercept = self.intercept if self.intercept is not None else 0 * self.coefficients[..., 0]
         rank = -np.arange(intercept.shape[-1]) + np.zeros(intercept.shape)
-        rank = np.where(np.eye(*rank.shape, dtype=bool), 1, rank) if rank.ndim == 2 else rank
+        if rank.ndim == 2:
+            np.fill_diagonal(rank, 1)
         rank = xp.where(xp.asarray(intercept) > -np.inf, rank, -np.inf)
         return rank == rank.max(axis=-1, keepdims=True)
 

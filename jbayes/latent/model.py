@@ -13,15 +13,13 @@ from jbayes.data.dataset import Dataset
 from jbayes.data.intake import Intake, take_in
 from jbayes.families import Family
 from jbayes.families.conditional import responses
-from jbayes.families.linear import Linear
 from jbayes.families.rules import Rules
 from jbayes.fast.devices import Device
 from jbayes.fast.route import Route, choose_route
-from jbayes.latent.logit import Logit
+from jbayes.latent.predictors import Predictors
 from jbayes.numerics.arrays import cast_floats, float_type, is_traced, trailing
-from jbayes.numerics.basis import Survey
 from jbayes.numerics.host import first_rows
-from jbayes.numerics.parameters import Parameter, Parameterized, prefixed
+from jbayes.numerics.parameters import prefixed
 
 
 class Rows(NamedTuple):
@@ -55,15 +53,13 @@ def with_labels(score: Callable[[Any], Array]) -> Callable[[Rows], Array]:
     return labelled
 
 
-class Model(Parameterized):
+class Model(Predictors):
     """A family, and a law for the hidden labels that choose among its components."""
 
-    #: The fields that hold the family and the number of its components.
-    family_field: ClassVar[str]
+    #: The field that holds the number of components.
     size_field: ClassVar[str]
     #: Whether rows come in sequences.
     sequential: ClassVar[bool]
-    delegates = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.family, Family):
@@ -104,66 +100,6 @@ class Model(Parameterized):
     @property
     def dtype(self) -> np.dtype:
         return float_type(self.values())
-
-    def own_parameters(self) -> dict[str, Parameter]:
-        own = super().own_parameters().items()
-        return {name: p for name, p in own if not isinstance(p.value, Logit)}
-
-    # Inputs.
-
-    def logits(self) -> dict[str, Logit]:
-        return {name: part for name, part in self.children().items() if isinstance(part, Logit)}
-
-    @property
-    def is_conditional(self) -> bool:
-        return any(part.is_conditional for part in self.children().values())
-
-    @property
-    def columns_read(self) -> tuple[str, ...]:
-        names = (name for part in self.children().values() for name in part.columns_read)
-        return tuple(dict.fromkeys(names))
-
-    def predictors(self) -> dict[str, Any]:
-        """By path, the parts that differ from row to row."""
-        ends = self.ends().items() if self.is_conditional else ()
-        return {path: part for path, part in ends if part.is_conditional}
-
-    def linears(self) -> dict[str, Linear]:
-        return {path: part for path, part in self.predictors().items() if isinstance(part, Linear)}
-
-    def rows_driven(self, path: str) -> tuple[bool, bool]:
-        """Whether the inputs of this part drive the first row of a sequence, and the later ones."""
-        return True, True
-
-    def columns_at(self, path: str) -> tuple[str, ...] | None:
-        """The names of the responses of this part."""
-        node, columns = self, None
-        while path and (name := next(k for k in node.children() if f"{path}.".startswith(f"{k}."))):
-            node, path = node.children()[name], path[len(name) + 1 :]
-            columns = getattr(node, "columns", None) or columns
-        return columns
-
-    def split_conditions(self, rows: dict[str, Any]) -> tuple[dict, dict]:
-        """`Explained` rows by path -> those of the family by its paths, and the labels' inputs."""
-        field, logits = self.family_field, self.logits()
-        own = {k.removeprefix(field).lstrip("."): v for k, v in rows.items() if k not in logits}
-        return own, {name: rows[name].inputs for name in logits if name in rows}
-
-    def in_raw_units(self) -> Self:
-        return self.with_ends({path: part.in_raw_units() for path, part in self.linears().items()})
-
-    def idle(self) -> dict[str, Any]:
-        """By path, entries that are no free parameters: baselines, zeros and needless inputs."""
-        shapes = {path: np.shape(value) for path, value in self.values().items()}
-        masks = (prefixed(path, part.idle()) for path, part in self.linears().items())
-        return {k: _spread(mask, shapes[k]) for own in masks for k, mask in own.items()}
-
-    def surveys(self) -> dict[str, Survey]:
-        return {path: part.survey for path, part in self.linears().items() if part.survey}
-
-    def refuse_inputs(self, verb: str) -> None:
-        if self.is_conditional:
-            raise ValueError(f"{verb} takes no model with inputs or lags, whose law differs by row")
 
     # What a law for the labels supplies.
 
@@ -222,8 +158,8 @@ class Model(Parameterized):
     # What follows from that.
 
     def no_statistics(self) -> Statistics:
-        law = {name: jnp.zeros(shape, self.dtype) for name, shape in self.law_shapes().items()}
-        law |= {name: logit.no_choices() for name, logit in self.logits().items()}
+        counts = {name: jnp.zeros(shape, self.dtype) for name, shape in self.law_shapes().items()}
+        law = {**counts, **{name: logit.no_choices() for name, logit in self.logits().items()}}
         return Statistics(jnp.zeros((), self.dtype), jnp.zeros(self.size, self.dtype), law, None)
 
     def typical_law(self) -> dict[str, Array]:
@@ -324,7 +260,3 @@ class Model(Parameterized):
                 batch = ": a verb takes one model, so map over a batch with jax.vmap"
                 hint = batch if np.ndim(value) > len(shape) else ""
                 raise ValueError(f"{path} has shape {np.shape(value)}, not {shape}{hint}")
-
-
-def _spread(mask: Any, shape: tuple[int, ...]) -> Any:
-    return (jnp if is_traced(mask) else np).broadcast_to(mask, shape)

@@ -114,10 +114,10 @@ class Basis(NamedTuple):
         )
 
 
-def product(xp: Any, left: Array, right: Array) -> Array:
+def product(xp: Any, left: Any, right: Any) -> Any:
     """Along the last axis of `left`."""
     if xp is np:  # This way, columns that each lie in one piece stay so.
-        return np.moveaxis(np.tensordot(right.T, np.moveaxis(left, -1, 0), 1), 0, -1)  # type: ignore[return-value]
+        return np.moveaxis(np.tensordot(right.T, np.moveaxis(left, -1, 0), 1), 0, -1)
     return matmul(left, leading(right, left))
 
 

@@ -18,6 +18,7 @@ if sys.argv[3:]:
 
 import jbayes as jb  # noqa: E402
 from tests.examples import FAMILIES, TEXTBOOK, draw, hmm, mixture  # noqa: E402
+from tests.inputs.cases import logit, regression  # noqa: E402
 from tests.oracles import same  # noqa: E402
 
 N = 200_000
@@ -25,6 +26,11 @@ ROWS = draw(FAMILIES["diagonal"], N)
 BATCH, LENGTHS = ROWS.reshape(400, 500, 2), 500 - np.arange(400, dtype=np.int32)
 WEIGHTS = np.arange(N, dtype=np.float32) % 3
 MIXTURE, HMM = jax.device_get((mixture(FAMILIES["diagonal"]), hmm(FAMILIES["diagonal"])))
+DRIVEN = jb.HMM(
+    regression(jb.Normal(variance=[1.0, 2.0]), [0.0, 3.0], lags=1),
+    initial=[0.5, 0.5],
+    transition=logit([[0.0, -1.0], [-1.0, 0.0]], ["u"]),
+)
 STEPS = {"max_iter": 4, **TEXTBOOK}
 
 
@@ -45,6 +51,11 @@ JOBS = {
     "posterior": (lambda x: jb.posterior(MIXTURE, x), ROWS),
     "hmm": (lambda *data: jb.em(HMM, padded(*data), **STEPS), BATCH, LENGTHS),
     "scores": (lambda *data: jb.log_prob(HMM, padded(*data)), BATCH, LENGTHS),
+    "inputs": (
+        lambda x, n: jb.em_step(DRIVEN, padded({"y": x[..., 0], "u": x[..., 1]}, n)),
+        BATCH,
+        LENGTHS,
+    ),
     "viterbi": (lambda *data: jb.hmm.viterbi(HMM, padded(*data)), BATCH, LENGTHS),
     "kmeans": (lambda x: jb.kmeans.fit(key(), x, 2, restarts=1, tol=0), ROWS),
     "experiments": (jax.vmap(lambda x: jb.em(MIXTURE, x, **STEPS)), BATCH),

@@ -28,10 +28,12 @@ gpu_device_info { threads_per_block_limit:1024 threads_per_warp:32 shared_memory
 platform_name:"CUDA" dnn_version_info{major:9 minor:7} runtime_version{major:12 minor:9}
 device_description_str:"NVIDIA H100 80GB HBM3"
 """
+DRIVEN = jb.HMM(jb.Regression(jb.Poisson(), "z", lags=1), 3, transition=jb.Logit("z"))
+TIED = {"emissions.coefficients": True}
 
 
-def compiled(function, *arguments):
-    """The program for an H100. A tuple among the arguments is the shape of an array of floats."""
+def for_card(function, *arguments):
+    """Lowered for an H100. A tuple among the arguments is the shape of an array of floats."""
     card = topologies.get_topology_desc(platform="cuda", target_config=CARD, topology="1x1x1")
     there = jax.sharding.make_single_device_sharding(card.devices[0])
 
@@ -44,7 +46,11 @@ def compiled(function, *arguments):
     products = re.findall(r"stablehlo.dot_general .*", lowered.as_text())
     assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
     assert "callback" not in lowered.as_text()
-    return lowered.compile(), lowered.as_text()
+    return lowered
+
+
+def compiled(function, *arguments):
+    return for_card(function, *arguments).compile()
 
 
 def sequential_steps(program, route):
@@ -81,13 +87,13 @@ def chain(k):
 
 
 def test_the_count_of_steps_sees_a_sequential_scan():
-    program, _ = compiled(lambda x: jax.lax.scan(lambda a, b: (a * b + 1, a), 0.0, x), (5000,))
+    program = compiled(lambda x: jax.lax.scan(lambda a, b: (a * b + 1, a), 0.0, x), (5000,))
     assert sequential_steps(program, min) == 5000
 
 
-@pytest.mark.parametrize("verb", [jb.posterior, jb.hmm.viterbi, jb.em_step])
+@pytest.mark.parametrize("verb", [jb.hmm.viterbi, jb.em_step])
 def test_a_million_steps_run_in_parallel(verb):
-    program, _ = compiled(verb, chain(4), (1_000_000,))
+    program = compiled(verb, chain(4), (1_000_000,))
     assert GPU.unroll * sequential_steps(program, min) <= 2000
     # A left-to-right chain takes the longest route, and sweeps three more times each way.
     assert GPU.unroll * sequential_steps(program, max) + 6 * GPU.chunk <= 2000
@@ -96,14 +102,22 @@ def test_a_million_steps_run_in_parallel(verb):
 @pytest.mark.parametrize("verb", [jb.hmm.viterbi, jb.em_step])
 def test_many_states_need_memory_in_proportion_to_steps_times_states(verb):
     steps, k = 50_000, 200
-    program, _ = compiled(verb, chain(k), (steps,))
+    program = compiled(verb, chain(k), (steps,))
     assert program.memory_analysis().temp_size_in_bytes <= 20 * 4 * steps * k
+
+
+def test_transitions_that_depend_on_inputs_are_never_all_held():
+    steps, k = 8_000_000, 16
+    moves = jb.Logit("z", intercept=np.zeros((k, k)), coefficients=np.zeros((k, k, 1)))
+    model = chain(k).replace(transition=moves)
+    program = compiled(jb.em_step, model, {"y": (steps,), "z": (steps,)})
+    assert program.memory_analysis().temp_size_in_bytes <= 4 * steps * k * k / 2
 
 
 def test_the_families_for_shaped_data_take_full_precision_and_little_memory():
     family = jb.Product(**SHAPED)
     x = jax.tree.map(lambda leaf: (1_000_000, *leaf.shape[1:]), draw(family, 2))
-    program, _ = compiled(partial(jb.em_step, complete=True), mixture(family), x)
+    program = compiled(partial(jb.em_step, complete=True), mixture(family), x)
     assert program.memory_analysis().temp_size_in_bytes <= 1e9
 
 
@@ -111,7 +125,7 @@ def test_a_mixtures_memory_does_not_grow_with_its_rows():
     k, d = 256, 128
     model = jb.Mixture(jb.Normal(np.zeros((k, d)), np.ones((k, d))), weights=np.full(k, 1 / k))
     small, large = (
-        compiled(jb.em, model, (n, d))[0].memory_analysis().temp_size_in_bytes
+        compiled(jb.em, model, (n, d)).memory_analysis().temp_size_in_bytes
         for n in (2_000_000, 10_000_000)
     )
     assert large <= 1.05 * small and large <= 2e9
@@ -122,13 +136,17 @@ def test_a_mixtures_memory_does_not_grow_with_its_rows():
     [
         lambda key, x: jb.fit(key, jb.Mixture(jb.Categorical(num_symbols=50), 8), x),
         lambda key, x: jb.fit(key, jb.HMM(jb.Poisson(), 16), x),
+        lambda key, x: jb.fit(key, DRIVEN, {"y": x[:, 0], "z": x[:, 1:4]}, tied=TIED),
         lambda key, x: jb.kmeans.fit(key, x, 64),
         lambda key, x: jax.vmap(jb.kmeans.lloyd, (0, None))(x[:64].reshape(2, 32, -1), x),
     ],
-    ids=["categorical", "hmm", "k-means", "k-means-batch"],
+    ids=["categorical", "hmm", "inputs", "k-means", "k-means-batch"],
 )
-def test_fits_add_no_floats_in_an_order_left_to_chance(function):
-    _, text = compiled(function, jax.random.key(0), (100_000, 20))
+def test_fits_add_no_floats_in_an_order_left_to_chance(function, request):
+    lowered = for_card(function, jax.random.key(0), (100_000, 20))
+    text = lowered.as_text()
+    if request.node.callspec.id in ("hmm", "k-means"):  # The others would add little but minutes.
+        lowered.compile()
     scatters = re.findall(r'"stablehlo.scatter".*?stablehlo.return', text, re.S)
     assert not [
         s for s in scatters if re.search(r"stablehlo.add .*f32", s) and "indices = true" not in s

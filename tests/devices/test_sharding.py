@@ -7,8 +7,8 @@ import pytest
 
 #: The fits of models, which compile for longest, take automatic axes in the test of two processes.
 JOBS = {
-    "automatic": "posterior,scores,viterbi,experiments",
-    "explicit": "mixture,posterior,hmm,scores,viterbi,kmeans,experiments",
+    "automatic": "scores,viterbi,experiments",
+    "explicit": "mixture,posterior,hmm,inputs,viterbi,kmeans,experiments",
 }
 
 

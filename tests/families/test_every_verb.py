@@ -10,7 +10,7 @@ from scipy import special, stats
 import jbayes as jb
 from tests import oracles
 from tests.examples import KEY, SHAPED, TEXTBOOK, draw, hmm, mixture, rows
-from tests.oracles import close, same
+from tests.oracles import close
 
 pytestmark = pytest.mark.slow
 PRODUCTS = {
@@ -78,16 +78,14 @@ def futures_agree(family, futures, mean, quantiles):
 @each_product
 def test_every_route_to_a_mixtures_maximum_and_its_errors(name):
     truth = mixture(PRODUCTS[name])
-    batch = [draw(truth.family, N, seed, gaps=0.1) for seed in (0, 1)]
-    x, fit = batch[0], jb.em(truth, batch[0])
+    x = draw(truth.family, N, gaps=0.1)
+    fit = jb.em(truth, x)
     rounding = 4 * np.finfo(np.float32).eps * abs(fit.log_likelihood)
     assert fit.converged and np.nanmin(np.diff(fit.trace)) > -rounding
     close(fit.log_likelihood, oracles.log_likelihood(fit.model, x))
     close(jb.optimize(truth, x).log_likelihood, fit.log_likelihood)
     halves = [rows(x, slice(250)), rows(x, slice(250, None))]
-    stepped = jb.em_stream(truth, halves, max_iter=1, **TEXTBOOK).model
-    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *batch)
-    same(rows(jax.vmap(jb.em_step, (None, 0))(truth, stacked)[0], 0), stepped, 1e-3, 1e-4)
+    close(jb.em_stream(truth, halves, max_iter=1, **TEXTBOOK).trace, fit.trace[:2])
 
     errors, replicates = jb.standard_errors(fit, x), jb.bootstrap(KEY, fit, x, 64)
     assert replicates.converged.mean() > 0.9

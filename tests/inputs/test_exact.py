@@ -29,9 +29,7 @@ def test_every_family_scores_as_scipy_does():
     close(jb.posterior(model, x), posterior, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "name", [*CHAINS][:1] + [pytest.param("stationary", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["initial", pytest.param("stationary", marks=pytest.mark.slow)])
 def test_short_sequences_against_all_their_paths(name):
     model, lengths = CHAINS[name], [6, 1, 0, 5]
     table = draw(model, sum(lengths))

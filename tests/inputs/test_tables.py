@@ -26,7 +26,7 @@ def fit(y=Y, names=NAMES, **columns):
 def test_the_units_of_inputs_change_no_likelihood():
     plain = fit(a=A, b=B)
     assert plain.converged and plain.model.components.coefficients.shape == (2, 2)
-    for a, b in ((2000 + A, 1e-12 * B), (1e15 * A, B - 1e4), (A + 300 * B, B)):
+    for a, b in ((2000 + A, 1e-12 * B), (1e15 * A, B - 5e5), (A + 300 * B, B)):
         moved = fit(a=a, b=b)
         assert moved.converged
         close(moved.log_likelihood, plain.log_likelihood, 0, 1e-3)
