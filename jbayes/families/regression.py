@@ -40,7 +40,7 @@ class Regression(Linear, Family):
     [-1. -2. -8.]
     """
 
-    family: Any
+    family: Any  # type: ignore[misc]
     inputs: tuple[str, ...] = static(default=())
     _: dataclasses.KW_ONLY
     lags: int = static(default=0, kw_only=True)
