@@ -9,7 +9,9 @@ from jbayes.fast import chains, likelihood
 from jbayes.fast.devices import CPU, GPU
 from jbayes.fast.route import Route
 from jbayes.scoring import receive
-from tests.examples import FAMILIES, KEY, draw, hmm, mixture
+from tests.examples import COVARIANCES, FAMILIES, KEY, MEANS, draw, hmm, mixture
+from tests.inputs import cases
+from tests.inputs.cases import regression
 from tests.oracles import close, same
 
 DEVICES = pytest.mark.parametrize("device", [CPU, GPU], ids=["cpu", "gpu"])
@@ -31,6 +33,25 @@ def test_matrix_products(name, gaps, device):
         return kernel.score(block), family.maximize(kernel.gather(block, weights))
 
     same(*jax.jit(lambda: (run(Route(device, not gaps, expands=True)), run(Route())))(), 2e-5, 2e-5)
+
+
+@pytest.mark.parametrize("apart", [1, 300], ids=["near", "too far to expand"])
+@pytest.mark.slow
+def test_regressions_share_their_products(apart):
+    family = jb.Product(
+        single=regression(jb.Normal(variance=[1, 0.3]), [0, apart], lags=1, offset="exposure"),
+        diagonal=regression(jb.Normal(variance=[[1, 2]] * 2), apart * MEANS),
+        full=regression(jb.MultivariateNormal(covariance=COVARIANCES), apart * MEANS, lags=1),
+    )
+    x = cases.draw(mixture(family), 60)
+    model, intake = receive(mixture(family), x, masks=({}, {}), pad=False)
+    weights = cases.posterior(mixture(family), x)[1].T
+
+    def run(route):
+        kernel, block = model.family.on_blocks(route), jax.tree.map(np.transpose, intake.data.x)
+        return kernel.score(block), model.family.maximize(kernel.gather(block, weights)).values()
+
+    same(*jax.jit(lambda: (run(Route(CPU, True, expands=True)), run(Route())))(), 1e-3, 1e-3)
 
 
 @DEVICES
