@@ -49,8 +49,8 @@ def _is_correlated(family: Any) -> bool:
 def serves(regression: Any) -> bool:
     """Whether the family has the formulas for this M-step."""
     family = regression.family
-    by_cell = _is_cellwise(family) and family.writes("link_slopes") and not family.probes
-    return by_cell or _is_correlated(family)
+    by_cell = _is_cellwise(family) and type(family).link_slopes is not Elementwise.link_slopes
+    return (by_cell and not family.probes) or _is_correlated(family)
 
 
 def kernel(regression: Any, route: Route) -> Kernel:

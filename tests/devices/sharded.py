@@ -83,10 +83,12 @@ def main(axes, names):
     for name in names.split(","):
         verb, *arrays = JOBS[name]
         spread = [jax.make_array_from_callback(a.shape, sharding, a.__getitem__) for a in arrays]
-        if jax.process_count() == 1:  # Several would compile the same program.
-            moved = largest_exchange(jax.jit(verb).lower(*spread).compile().as_text())
+        program = verb  # Several processes take the eager route.
+        if jax.process_count() == 1:
+            program = jax.jit(verb).lower(*spread).compile()
+            moved = largest_exchange(program.as_text())
             assert moved <= 2 * SAMPLES.get(name, 5120), f"{name} exchanges {moved} numbers"
-        found, right = (essentials(verb(*data)) for data in (spread, arrays))
+        found, right = essentials(program(*spread)), essentials(verb(*arrays))
         for ours, theirs in zip(*map(jax.tree.leaves, (found, right)), strict=True):
             for shard in ours.addressable_shards:
                 same(shard.data, np.asarray(theirs)[shard.index], 1e-3, 1e-3)
