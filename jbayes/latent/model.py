@@ -190,7 +190,12 @@ class Model(Predictors):
         return of_law | prefixed(field, self.family.units_under(rules.under(field)))
 
     def route(self, data: Dataset, device: Device) -> Route:
-        return choose_route(device, self.size, data.cells, data.complete, self.family.width)
+        def width(route: Route) -> int:
+            of_logits = (part.intercept.size + part.coefficients.size for part in logits)
+            return max([self.family.width(route), *of_logits])
+
+        logits = self.logits().values()
+        return choose_route(device, self.size, data.cells, data.complete, width)
 
     def within(self, path: str, active: Array) -> Array:
         """Which entries of a parameter belong to the `active` components."""

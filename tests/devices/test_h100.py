@@ -145,7 +145,10 @@ def test_a_mixtures_memory_does_not_grow_with_its_rows():
 def test_fits_add_no_floats_in_an_order_left_to_chance(function, request):
     lowered = for_card(function, jax.random.key(0), (100_000, 20))
     text = lowered.as_text()
-    if request.node.callspec.id in ("hmm", "k-means"):  # The others would add little but minutes.
+    if request.node.callspec.id in (
+        "categorical",
+        "k-means",
+    ):  # The others would add little but minutes.
         lowered.compile()
     scatters = re.findall(r'"stablehlo.scatter".*?stablehlo.return', text, re.S)
     assert not [
