@@ -1,7 +1,7 @@
 """The scores of a `Regression`, and its M-step by iteratively reweighted least squares.
 
 Each E-step is followed by one step. With the identity link that is the exact maximum. With the
-others it is Newton's step, shortened so that it cannot lose.
+others it is Newton's step, shortened so as not to overshoot.
 """
 
 from collections.abc import Callable

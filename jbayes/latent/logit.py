@@ -144,7 +144,7 @@ class Logit(Linear):
         slopes = jnp.zeros((*probs.shape, len(self.basis.center)), probs.dtype)
         return {"intercept": jnp.where(baseline, 0, log(probs / base)), "coefficients": slopes}
 
-    # The M-step: one Newton step, shortened so that it cannot lose.
+    # The M-step: one Newton step, shortened so as not to overshoot.
 
     def gather(self, z: Array, counts: Array, rows: Array) -> Choices:
         """From a block's inputs and expected `counts` of each outcome, which add up to `rows`."""
