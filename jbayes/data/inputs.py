@@ -87,12 +87,17 @@ def read_conditions(
         own, array = _as_terms(*column(key), known, learns=part.coefficients is None)
         arrays.append(_checked(array, f"{name}[{key!r}]", rows))
         levels.append(own)
-        suffixes = (
-            (own[1:] or own) if own else range(array.shape[-1]) if array.ndim > len(rows) else None
-        )
-        terms += [key] if suffixes is None else [f"{key}[{suffix}]" for suffix in suffixes]
+        terms += _term_names(key, own, array.shape[len(rows) :])
     named = part.replace(input_levels=tuple(levels) if any(levels) else None, terms=tuple(terms))
     return named, Explained(None, tuple(arrays), offset, trials)
+
+
+def _term_names(key: str, levels: tuple | None, row_shape: tuple[int, ...]) -> list[str]:
+    if levels:
+        return [f"{key}[{level}]" for level in levels[1:] or levels]
+    if row_shape:
+        return [f"{key}[{index}]" for index in range(row_shape[0])]
+    return [key]
 
 
 def _checked(array: Any, place: str, rows: tuple[int, ...]) -> Any:

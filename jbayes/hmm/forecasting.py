@@ -12,22 +12,12 @@ from jbayes.data.new_rows import check_new_rows, new_rows
 from jbayes.data.packing import Sequences
 from jbayes.families import Family
 from jbayes.families.conditional import by_path
-from jbayes.families.simulation import (
-    History,
-    lagged_parts,
-)
+from jbayes.families.simulation import History, lagged_parts
 from jbayes.fast import chains
 from jbayes.fast.devices import Device
 from jbayes.hmm.prediction import Forecast
 from jbayes.latent.markov import HMM
-from jbayes.numerics.arrays import (
-    cast_floats,
-    einsum,
-    is_traced,
-    matmul,
-    take,
-    where_rows,
-)
+from jbayes.numerics.arrays import cast_floats, einsum, is_traced, matmul, take, where_rows
 from jbayes.numerics.host import check_count
 from jbayes.numerics.logspace import as_probabilities
 from jbayes.scoring import receive
